@@ -1,0 +1,1 @@
+"""Plumbing shared by the coding and the metric halves of the package."""

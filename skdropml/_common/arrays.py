@@ -1,0 +1,129 @@
+"""The kinds of array that come in: NumPy, SciPy sparse, Dask and the array API's."""
+
+from typing import Any, TypeAlias
+
+import array_api_compat
+import numpy as np
+import scipy.sparse as sp
+
+Array: TypeAlias = Any  # of any library that follows the array API
+Rows: TypeAlias = Any  # an Array, a CSR matrix or a Dask array, of any real dtype
+
+is_dask = array_api_compat.is_dask_array
+
+
+def is_on_host(X: Rows) -> bool:
+    """Tell whether the data is NumPy's or SciPy's, in blocks or not."""
+    return isinstance(X, np.ndarray) or sp.issparse(X) or is_dask(X)
+
+
+def namespace(X: Rows) -> Any:
+    """Get the array library that computes on ``X``."""
+    return np if is_on_host(X) else array_api_compat.array_namespace(X)
+
+
+def device(X: Rows) -> Any:
+    """Get the device that holds ``X``."""
+    return None if is_on_host(X) else array_api_compat.device(X)
+
+
+def float_dtype(X: Rows) -> Any:
+    """Get the dtype of results: float32 for float32, and float64 for all else."""
+    xp = namespace(X)
+    if xp is np:
+        return np.dtype(np.float32 if X.dtype.char == "f" else np.float64)
+    is_double = X.dtype == xp.float64 or not xp.isdtype(X.dtype, "real floating")
+    return xp.float64 if is_double else xp.float32
+
+
+def to_numpy(array: Array) -> np.ndarray:
+    """Bring an array to the host."""
+    if array_api_compat.is_torch_array(array):
+        return array.detach().cpu().numpy()
+    if array_api_compat.is_cupy_array(array):
+        return array.get()
+    if array_api_compat.is_array_api_strict_namespace(_own_namespace(array)):
+        array = array.to_device(array.__array_namespace__().Device("CPU_DEVICE"))
+    return np.asarray(array)
+
+
+def _own_namespace(array: Array) -> Any:
+    return array.__array_namespace__() if hasattr(array, "__array_namespace__") else np
+
+
+def move_to(array: Array, like: Rows, dtype: Any = None) -> Array:
+    """Give an array the library and the device of ``like``, copying only if need be."""
+    xp = namespace(like)
+    if xp is np:
+        return np.asarray(array if isinstance(array, np.ndarray) else to_numpy(array), dtype)
+    if is_on_host(array) or namespace(array) is not xp or device(array) != device(like):
+        array = xp.asarray(np.array(to_numpy(array), order="C"), device=device(like))
+    return array if dtype is None else xp.astype(array, dtype, copy=False)
+
+
+def zeros(shape: tuple[int, ...], like: Rows) -> Array:
+    """Make floats with the library, the device and the precision of ``like``."""
+    return namespace(like).zeros(shape, dtype=float_dtype(like), device=device(like))
+
+
+def take_rows(X: Rows, rows: slice | np.ndarray) -> Rows:
+    """Read some rows as they are stored. The result may be a view."""
+    if is_on_host(X):
+        return X[rows]
+    if isinstance(rows, slice):
+        return X[rows, ...]
+    return namespace(X).take(X, move_to(rows, X), axis=0)
+
+
+def as_floats(X: Rows) -> Rows:
+    """Convert rows that fit in memory to floats, keeping sparse ones sparse."""
+    if sp.issparse(X):
+        X = sp.csr_array(X, dtype=float_dtype(X), copy=True)
+        X.sum_duplicates()
+        return X
+    if isinstance(X, np.ndarray):
+        return np.ascontiguousarray(X, float_dtype(X))
+    return move_to(X, X, float_dtype(X))
+
+
+def as_dense_floats(X: Rows) -> Array:
+    """Convert rows that fit in memory to dense floats."""
+    return as_floats(X.toarray() if sp.issparse(X) else X)
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """Make a read-only view, so that a kernel is compiled once for both kinds of input."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def row_dots(left: Array, right: Array) -> Array:
+    """Compute the inner product of each row with its counterpart."""
+    if isinstance(left, np.ndarray):
+        return np.vecdot(left, right)
+    return namespace(left).sum(left * right, axis=-1)
+
+
+def at_least(array: Array, floor: float) -> Array:
+    """Raise the entries below ``floor`` to it."""
+    xp = namespace(array)
+    return xp.maximum(array, xp.asarray(floor, dtype=array.dtype, device=device(array)))
+
+
+def unit_rows(matrix: Array) -> tuple[Array, Array]:
+    """Scale rows to unit norm, leaving zero rows zero. Return them and their norms."""
+    xp = namespace(matrix)
+    tiny = float(xp.finfo(matrix.dtype).smallest_normal)
+    # Dividing by the largest entry first keeps the squares in range.
+    peaks = xp.max(xp.abs(matrix), axis=1)
+    scaled = matrix / at_least(peaks, tiny)[:, None]
+    lengths = xp.sqrt(row_dots(scaled, scaled))
+    scaled /= at_least(lengths, tiny)[:, None]
+    return scaled, lengths * peaks
+
+
+def largest_eigenvalue(symmetric: Array) -> float:
+    """Compute the spectral norm of a positive semidefinite matrix."""
+    xp = namespace(symmetric)
+    return float(xp.max(xp.linalg.eigvalsh(symmetric)))

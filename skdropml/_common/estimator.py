@@ -1,0 +1,50 @@
+"""What the three estimators share: how they are saved, and how they survive a failed call."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags, check_random_state
+
+# Raise it when saved state changes its meaning, and migrate older states in __setstate__.
+FORMAT_VERSION = 1
+
+
+class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """A transformer whose state is made of arrays, scalars and built-in containers."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_format_version": FORMAT_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        if (version := state.pop("_format_version")) > FORMAT_VERSION:
+            raise ValueError(
+                f"This model was saved in format {version}, and this skdropml reads formats "
+                f"up to {FORMAT_VERSION}. Upgrade skdropml."
+            )
+        super().__setstate__(state)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.array_api_support = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """Put the attributes back after an error or Ctrl-C. Training must work on copies."""
+        before = dict(vars(self))
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+
+def draw_seed(random_state: Any) -> int:
+    """Draw the one integer that all of a model's randomness comes from."""
+    return int(check_random_state(random_state).randint(np.iinfo(np.int32).max))

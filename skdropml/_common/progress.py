@@ -1,0 +1,21 @@
+"""The progress bar that ``verbose`` turns on."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def progress(verbose: int, name: str, n_steps: int | None) -> Iterator[Callable[[float], None]]:
+    """Yield a function to call with each step's loss."""
+    if not verbose:
+        yield lambda loss: None
+        return
+    from tqdm.auto import tqdm  # noqa: PLC0415 (slow to import, and seldom needed)
+
+    with tqdm(desc=name, total=n_steps, unit="step") as bar:
+
+        def report(loss: float) -> None:
+            bar.set_postfix(loss=loss, refresh=False)
+            bar.update()
+
+        yield report

@@ -1,0 +1,1 @@
+"""Sparse coding on a fixed dictionary."""

@@ -1,0 +1,306 @@
+"""The lasso and the pursuits on the CPU: prepares arrays for the kernels, and runs them."""
+
+import functools
+
+import numpy as np
+import scipy.sparse as sp
+
+from skdropml._common.arrays import Rows, read_only
+from skdropml._common.batches import slices_of
+from skdropml._common.simd import LINE, LINE_BYTES, aligned_empty, whole_tiles
+from skdropml._common.threads import WORK_PER_THREAD, Workers
+from skdropml.coding.atoms import Atoms
+from skdropml.coding.codes import ListCodes
+from skdropml.coding.kernels import pursuit, state
+from skdropml.coding.kernels.lasso import Lasso
+from skdropml.coding.kernels.products import row_norms, write_residuals
+from skdropml.coding.kernels.rows import advance, rescale
+from skdropml.coding.missing import fill_with_zeros
+from skdropml.coding.settings import Settings
+
+MAX_GRAM_BYTES = 2**28
+# Rows that advance together each hold a factor, and may not need more than this between them.
+_MAX_FACTOR_BYTES = 2**26
+_FIRST_CAPACITY = 56
+_PURSUIT_RULES = {"omp": pursuit.OMP, "ormp": pursuit.ORMP, "lars": pursuit.LARS}
+# Passes over the atoms that a row takes, roughly: each costs as much as a row of the Gram matrix.
+_TYPICAL_PASSES = 16
+
+
+class ActiveSetSolver:
+    """Codes chunks of rows on one dictionary, from any number of threads."""
+
+    def __init__(
+        self, atoms: Atoms, settings: Settings, workers: Workers, n_rows: int | None = None
+    ) -> None:
+        """Prepare to code ``n_rows`` rows in all, or for ``None`` any number."""
+        self._atoms, self._settings, self._n_rows = atoms, settings, n_rows
+        n_atoms, n_features = atoms.unit.shape
+        self._dtype = dtype = atoms.unit.dtype
+        self._width = whole_tiles(n_atoms, dtype)
+        l1 = np.full(self._width, np.inf, dtype)
+        l1[:n_atoms] = atoms.l1_weights(settings.alpha)
+        self._problem = state.Problem(
+            atoms=np.empty((0, 0), dtype),
+            gram=np.empty((0, 0), dtype),
+            l1=l1,
+            l2=atoms.l2_weights(settings.l2_penalty),
+            positive=settings.positive,
+            max_size=n_atoms if settings.l2_penalty else min(n_atoms, n_features),
+            max_iter=settings.max_iter,
+            epsilon=float(np.finfo(dtype).eps),
+        )
+        gram_is_cheap = n_atoms**2 * n_features < 4 * WORK_PER_THREAD
+        gram_pays = n_rows is None or n_rows * _TYPICAL_PASSES > n_atoms or gram_is_cheap
+        if gram_pays and n_atoms**2 * dtype.itemsize <= MAX_GRAM_BYTES:
+            self._problem = self._problem._replace(gram=self._make_gram(workers))
+
+    def _make_gram(self, workers: Workers) -> np.ndarray:
+        unit = self._atoms.unit
+        n_atoms, n_features = unit.shape
+        # The extra line keeps the entries of a column out of each other's cache sets.
+        stride = self._width + LINE_BYTES // self._dtype.itemsize
+        gram = aligned_empty((n_atoms, stride), self._dtype)
+        gram[:, n_atoms:] = 0
+
+        def fill(rows: slice) -> None:
+            np.matmul(unit[rows], unit[: rows.stop].T, out=gram[rows, : rows.stop])
+            gram[: rows.start, rows] = gram[rows, : rows.start].T
+
+        is_small = n_atoms**2 * n_features < 4 * WORK_PER_THREAD
+        workers.map(fill, slices_of(n_atoms, n_atoms if is_small else 128)[::-1])
+        return gram
+
+    @functools.cached_property
+    def _on_demand(self) -> state.Problem:
+        unit = self._atoms.unit
+        atoms = _padded(unit, whole_tiles(unit.shape[1], self._dtype))
+        return self._problem._replace(atoms=atoms, gram=np.empty((0, 0), self._dtype))
+
+    @functools.cached_property
+    def _in_float64(self) -> "ActiveSetSolver":
+        return ActiveSetSolver(self._atoms.in_float64(), self._settings, Workers(1), self._n_rows)
+
+    @functools.cached_property
+    def _transposed(self) -> np.ndarray:
+        return np.ascontiguousarray(self._atoms.unit.T)
+
+    def solve(self, X: Rows, workers: Workers) -> ListCodes:
+        """Code a chunk of floats, dense or CSR."""
+        problem = self._problem if len(self._problem.gram) else self._on_demand
+        if sp.issparse(X) and not (len(problem.gram) and _is_worth_keeping_sparse(X)):
+            X = X.toarray()
+        norms = _norms(X)
+        if np.isfinite(norms).all():
+            return self._solve_rows(problem, X, norms, None, workers)
+
+        X, is_observed = fill_with_zeros(X, self._settings)
+        norms = _norms(X)
+        if is_observed is None or not np.isfinite(norms).all():
+            raise ValueError("Input X contains values so large that their squares overflow.")
+        is_observed = is_observed > 0
+        is_complete = is_observed.all(axis=1)
+        if not is_complete.any():
+            return self._solve_rows(self._on_demand, X, norms, is_observed, workers)
+        codes = self._empty_codes(len(X))
+        whole, holed = np.flatnonzero(is_complete), np.flatnonzero(~is_complete)
+        codes.replace_rows(whole, self._solve_rows(problem, X[whole], norms[whole], None, workers))
+        masked = X[holed], norms[holed], is_observed[holed]
+        codes.replace_rows(holed, self._solve_rows(self._on_demand, *masked, workers))
+        return codes
+
+    def _empty_codes(self, n_rows: int) -> ListCodes:
+        width = self._settings.n_nonzero or self._problem.max_size
+        return ListCodes.empty(n_rows, _whole_lines(width + 1), len(self._atoms.norms), self._dtype)
+
+    def _solve_rows(
+        self,
+        problem: state.Problem,
+        X: Rows,
+        norms: np.ndarray,
+        is_observed: np.ndarray | None,
+        workers: Workers,
+    ) -> ListCodes:
+        codes = self._empty_codes(X.shape[0])
+        chunk = self._start_chunk(problem, X, norms, is_observed, codes)
+        rules = self._step_rules(problem, chunk, is_observed)
+        if len(problem.gram):
+            fresh = aligned_empty((1, self._width), self._dtype)
+            _advance_all(problem, chunk, np.arange(len(norms)), fresh, rules, workers)
+        else:
+            self._advance_together(problem, chunk, X, rules, workers)
+        rescale(codes.sizes, codes.atoms, codes.coefs, self._atoms.inverse_norms)
+        if (chunk.status != state.SOLVED).any():
+            codes.n_unconverged = np.count_nonzero(chunk.status == state.OUT_OF_ITERATIONS)
+            self._solve_again(codes, chunk.status, X, is_observed, workers)
+        return codes
+
+    def _solve_again(
+        self,
+        codes: ListCodes,
+        status: np.ndarray,
+        X: Rows,
+        is_observed: np.ndarray | None,
+        workers: Workers,
+    ) -> None:
+        """Redo the rows that float32 cannot settle, and those that ran out of room."""
+        if is_observed is not None:
+            X = np.where(is_observed, X, np.nan)
+        if len(rows := np.flatnonzero(status == state.NEEDS_FLOAT64)):
+            codes.replace_rows(rows, self._in_float64.solve(X[rows].astype(np.float64), workers))
+        if len(rows := np.flatnonzero(status == state.RUNNING)):
+            for part in slices_of(len(rows), len(status) // 4):
+                codes.replace_rows(rows[part], self.solve(X[rows[part]], workers))
+
+    def _start_chunk(
+        self,
+        problem: state.Problem,
+        X: Rows,
+        norms: np.ndarray,
+        is_observed: np.ndarray | None,
+        codes: ListCodes,
+    ) -> state.Chunk:
+        n_rows, room = codes.atoms.shape
+        n_slots = 1 if len(problem.gram) else n_rows
+        capacity = _whole_lines(min(room + 1, _FIRST_CAPACITY))
+        observed = np.empty((1, 0), self._dtype)
+        if not len(problem.gram):
+            seen = np.broadcast_to(True if is_observed is None else is_observed, X.shape)
+            observed = _padded(seen.astype(self._dtype), problem.atoms.shape[1])
+        return state.Chunk(
+            norms=norms,
+            products=self._correlate(X, aligned_empty((n_rows, self._width), self._dtype)),
+            status=np.full(n_rows, state.RUNNING),
+            passes=np.zeros(n_rows, np.int64),
+            sizes=codes.sizes,
+            atoms=codes.atoms,
+            coefs=codes.coefs,
+            signs=np.empty((n_slots, room)),
+            factors=aligned_empty((n_slots, capacity, capacity), np.float64),
+            inverse_pivots=np.empty((n_slots, room)),
+            observed=observed,
+            work=aligned_empty((3, room), np.float64),
+            shortlist=aligned_empty((2, whole_tiles(1, self._dtype)), self._dtype),
+        )
+
+    def _correlate(self, X: Rows, out: np.ndarray) -> np.ndarray:
+        n_atoms = len(self._atoms.norms)
+        if sp.issparse(X):
+            out[:, :n_atoms] = X @ self._transposed
+        else:
+            np.matmul(X, self._atoms.unit.T, out=out[:, :n_atoms])
+        out[:, n_atoms:] = 0
+        return out
+
+    def _step_rules(
+        self, problem: state.Problem, chunk: state.Chunk, is_observed: np.ndarray | None
+    ) -> "_Rules":
+        settings = self._settings
+        if settings.algorithm == "lasso":
+            max_noise = np.inf
+            if self._dtype == np.float32:
+                max_noise = 1e-3 * settings.alpha / max(self._atoms.norms.max(), 1e-300)
+            # The dearer a pass over all atoms is, the more is taken from one shortlist.
+            pass_bytes = self._width * self._dtype.itemsize if len(problem.gram) else np.inf
+            return Lasso(max(0.2, min(1.0, (1024 / pass_bytes) ** 0.45)), max_noise), None
+        n_slots, n_atoms = len(chunk.signs), len(self._atoms.norms)
+        memory = aligned_empty((3, n_slots, self._width), self._dtype)
+        energies = memory[0]
+        energies[:] = 1
+        if is_observed is not None:
+            seen = is_observed.astype(self._dtype) @ np.square(self._atoms.unit).T
+            energies[:, :n_atoms] = np.maximum(seen, problem.epsilon**2)
+        inverse_norms = np.ones(self._width)
+        np.copyto(inverse_norms[:n_atoms], self._atoms.inverse_norms, where=self._atoms.norms > 0)
+        return None, pursuit.Pursuit(
+            rule=_PURSUIT_RULES[settings.algorithm],
+            n_nonzero=settings.n_nonzero,
+            max_error=settings.max_error,
+            inverse_norms=inverse_norms.astype(self._dtype),
+            energies=energies,
+            divisors=memory[1],
+            earlier=memory[2],
+            path_coefs=np.empty_like(chunk.signs),
+            scalars=np.empty((n_slots, 2)),
+        )
+
+    def _advance_together(
+        self,
+        problem: state.Problem,
+        chunk: state.Chunk,
+        X: np.ndarray,
+        rules: "_Rules",
+        workers: Workers,
+    ) -> None:
+        """Give every unfinished row one pass per matrix product, while their factors fit."""
+        n_rows, n_features = X.shape
+        X = _padded(X, problem.atoms.shape[1])
+        residuals = aligned_empty(X.shape, self._dtype)
+        fresh = aligned_empty(chunk.products.shape, self._dtype)
+        fresh[:] = chunk.products
+        rows = np.arange(n_rows)
+        while True:
+            chunk = _advance_all(problem, chunk, rows, fresh, rules, workers)
+            rows = np.flatnonzero(chunk.status == state.RUNNING)
+            if not len(rows) or _is_out_of_room(chunk):
+                return
+            codes = chunk.sizes, chunk.atoms, chunk.coefs
+            write_residuals(X, chunk.observed, problem.atoms, *codes, rows, residuals)
+            self._correlate(residuals[: len(rows), :n_features], fresh[: len(rows)])
+
+
+_Rules = tuple[Lasso | None, pursuit.Pursuit | None]
+
+
+def _advance_all(
+    problem: state.Problem,
+    chunk: state.Chunk,
+    rows: np.ndarray,
+    fresh: np.ndarray,
+    rules: _Rules,
+    workers: Workers,
+) -> state.Chunk:
+    """Resume the kernel until it has dealt with all rows, enlarging the factors on request."""
+    done = 0
+    while True:
+        workers.checkpoint()
+        done += advance(
+            problem, chunk, rows[done:], fresh[0 if len(problem.gram) else done :], *rules
+        )
+        if done == len(rows) or _is_out_of_room(chunk):
+            return chunk
+        n_slots, capacity, _ = chunk.factors.shape
+        if chunk.sizes.max() + 1 >= capacity:
+            larger = 2 * capacity + LINE  # an odd number of lines spreads a column over the cache
+            factors = aligned_empty((n_slots, larger, larger), np.float64)
+            factors[:, :capacity, :capacity] = chunk.factors
+            chunk = chunk._replace(factors=factors)
+
+
+def _is_out_of_room(chunk: state.Chunk) -> bool:
+    n_slots, capacity, _ = chunk.factors.shape
+    too_large = n_slots > 1 and 4 * chunk.factors.nbytes > _MAX_FACTOR_BYTES
+    return too_large and chunk.sizes.max() + 1 >= capacity
+
+
+def _is_worth_keeping_sparse(X: Rows) -> bool:
+    return X.nnz < 0.04 * X.shape[0] * X.shape[1]
+
+
+def _norms(X: Rows) -> np.ndarray:
+    if sp.issparse(X):
+        return np.sqrt(X.astype(np.float64).power(2).sum(axis=1))
+    norms = np.empty(len(X))
+    row_norms(read_only(X), norms)
+    return norms
+
+
+def _whole_lines(length: int) -> int:
+    return -(-length // LINE) * LINE
+
+
+def _padded(matrix: np.ndarray, width: int) -> np.ndarray:
+    out = aligned_empty((len(matrix), width), matrix.dtype)
+    out[:, : matrix.shape[1]] = matrix
+    out[:, matrix.shape[1] :] = 0
+    return out

@@ -1,0 +1,102 @@
+"""OMP and ORMP for a GPU: all rows take each step together, by matrix products."""
+
+import numpy as np
+from array_api_compat import is_cupy_array, is_torch_array
+
+from skdropml._common.arrays import (
+    Array,
+    at_least,
+    device,
+    move_to,
+    namespace,
+    row_dots,
+    unit_rows,
+    zeros,
+)
+from skdropml._common.threads import Workers
+from skdropml.coding.atoms import Atoms
+from skdropml.coding.codes import DenseCodes
+from skdropml.coding.missing import fill_with_zeros
+from skdropml.coding.settings import Settings
+
+# Asking whether any row goes on makes the host wait for the device.
+_STEPS_PER_CHECK = 8
+
+
+class BatchedPursuitSolver:
+    """Keeps, for each row, an orthonormal basis of its chosen atoms."""
+
+    def __init__(self, atoms: Atoms, settings: Settings) -> None:
+        if settings.positive or settings.algorithm == "lars":
+            raise ValueError(
+                "'lars' and non-negative 'omp' run only on NumPy arrays. Move the data to the "
+                "host, or use 'lasso'."
+            )
+        self._unit, self._settings = atoms.unit, settings
+        self._inverse_norms = move_to(atoms.inverse_norms, atoms.unit, atoms.unit.dtype)
+
+    def solve(self, X: Array, workers: Workers) -> DenseCodes:
+        """Code a chunk of floats."""
+        xp, unit = namespace(X), self._unit
+        X, observed = fill_with_zeros(X, self._settings)
+        residuals, norms = unit_rows(X)
+        epsilon = float(xp.finfo(X.dtype).eps)
+        n_rows, n_steps = X.shape[0], self._settings.n_nonzero
+        basis = zeros((n_rows, n_steps, X.shape[1]), X)
+        triangle = zeros((n_rows, n_steps, n_steps), X) + move_to(np.eye(n_steps), X, X.dtype)
+        gains = zeros((n_rows, n_steps), X)
+        energies = None if observed is None else observed @ (unit * unit).T
+        is_running = norms > self._settings.max_error
+        chosen = []
+        for step in range(n_steps):
+            if step % _STEPS_PER_CHECK == _STEPS_PER_CHECK - 1 and not xp.any(is_running):
+                break
+            scores = xp.abs(residuals @ unit.T)
+            if energies is not None:
+                scores /= xp.sqrt(at_least(energies, 16 * epsilon))
+            chosen.append(xp.argmax(scores, axis=1))
+            atom = xp.take(unit, chosen[-1], axis=0)
+            if observed is not None:
+                atom *= observed
+            is_running &= xp.abs(row_dots(atom, residuals)) > 8 * epsilon
+            if step:
+                overlaps = basis[:, :step, :] @ atom[:, :, None]
+                atom -= (overlaps.mT @ basis[:, :step, :])[:, 0, :]
+                triangle[:, step, :step] = overlaps[:, :, 0]
+            length = xp.sqrt(row_dots(atom, atom))
+            is_running &= length * length > 16 * epsilon
+            length = xp.where(is_running, length, xp.ones_like(length))
+            atom *= (xp.astype(is_running, X.dtype) / length)[:, None]
+            basis[:, step, :], triangle[:, step, step] = atom, length
+            gains[:, step] = row_dots(atom, residuals)
+            residuals -= gains[:, step : step + 1] * atom
+            if self._settings.max_error:
+                errors = norms * xp.sqrt(row_dots(residuals, residuals))
+                is_running &= errors > self._settings.max_error
+            if self._settings.algorithm == "ormp":
+                energies = (1.0 if energies is None else energies) - (atom @ unit.T) ** 2
+        coefs = _substitute_back(triangle, gains, len(chosen)) * norms[:, None]
+        return DenseCodes(_spread(coefs, chosen, unit.shape[0]) * self._inverse_norms)
+
+
+def _substitute_back(lower: Array, rhs: Array, size: int) -> Array:
+    """Solve lowerᵀ·h = rhs for each row, in place."""
+    for i in reversed(range(size)):
+        rhs[:, i] = rhs[:, i] / lower[:, i, i]
+        rhs[:, :i] = rhs[:, :i] - rhs[:, i : i + 1] * lower[:, i, :i]
+    return rhs
+
+
+def _spread(coefs: Array, chosen: list[Array], n_atoms: int) -> Array:
+    """Put each step's coefficients in the columns of its atoms."""
+    xp = namespace(coefs)
+    codes = zeros((coefs.shape[0], n_atoms), coefs)
+    rows = xp.arange(coefs.shape[0], device=device(coefs))
+    columns = xp.arange(n_atoms, device=device(coefs))
+    for step, atoms in enumerate(chosen):
+        if is_torch_array(codes) or is_cupy_array(codes):
+            codes[rows, atoms] += coefs[:, step]
+        else:
+            # The standard has no assignment by index, and this costs a pass over all codes.
+            codes += xp.astype(atoms[:, None] == columns, codes.dtype) * coefs[:, step : step + 1]
+    return codes

@@ -1,0 +1,1 @@
+"""The per-row solvers, compiled by Numba."""

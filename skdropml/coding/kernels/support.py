@@ -1,0 +1,142 @@
+"""Moves that change a row's support and keep its coefficients optimal on it."""
+
+import numpy as np
+
+from skdropml._common.jit import subroutine
+from skdropml._common.simd import (
+    LINE,
+    add_lanes,
+    any_lane,
+    argmax,
+    keep_lanes,
+    lane_of,
+    load_line,
+    maximum,
+    store,
+)
+from skdropml.coding.kernels import cholesky
+from skdropml.coding.kernels.products import observed_overlap
+from skdropml.coding.kernels.state import Problem, Support
+
+# What `admit` returns in place of a size.
+REJECTED = -1
+ILL_CONDITIONED = -2
+
+# Pivots are compared with their own rounding error.
+_DEPENDENT_PIVOT = 4.0
+_TRUSTED_FLOAT32_PIVOT = 2000.0
+_FLOAT64_EPSILON = float(np.finfo(np.float64).eps)
+
+
+@subroutine
+def rounding_error(coefs: np.ndarray, size: int, norm: float, epsilon: float) -> float:
+    """Estimate the error of a computed correlation. Anything smaller counts as zero."""
+    magnitude = norm
+    for start in range(0, size, LINE):
+        line = keep_lanes(load_line(coefs, start), 0, size - start)
+        magnitude += add_lanes(maximum(line, 0.0 - line))
+    return 4.0 * epsilon * magnitude
+
+
+@subroutine
+def measure_overlaps(
+    problem: Problem, observed: np.ndarray, support: Support, size: int, atom: int
+) -> float:
+    """Fill in the overlaps of ``atom`` with the support, and with itself after them.
+
+    Return its product with the reconstruction.
+    """
+    gram, atoms, overlaps = problem.gram, support.atoms, support.overlaps
+    atoms[size] = atom
+    support.coefs[size] = 0.0
+    product = 0.0
+    for i in range(size + 1):
+        if gram.shape[0] > 0:
+            overlaps[i] = gram[atoms[i], atom]
+        else:
+            overlaps[i] = observed_overlap(problem.atoms, observed, atoms[i], atom)
+        product += overlaps[i] * support.coefs[i]
+    return product
+
+
+@subroutine
+def first_to_vanish(support: Support, size: int, sign: float, length: float) -> tuple[int, float]:
+    """Find the first coefficient that a step of ``-sign * length * direction`` takes to zero.
+
+    Return its position and the step's length up to there, or -1 and the whole length.
+    """
+    position = -1
+    for start in range(0, size, LINE):
+        signs = keep_lanes(load_line(support.signs, start), 0, size - start)
+        rates = sign * signs * load_line(support.direction, start)
+        rooms = maximum(signs * load_line(support.coefs, start), 0.0)
+        if any_lane(rates * length > rooms):
+            lane = argmax(maximum(rates / rooms, 0.0))
+            position, length = start + lane, lane_of(rooms / rates, lane)
+    return position, length
+
+
+@subroutine
+def move(support: Support, size: int, step: float, leaving: int) -> int:
+    """Step against the direction, and drop the atom at ``leaving`` unless that is -1."""
+    for start in range(0, size, LINE):
+        coefs = keep_lanes(load_line(support.coefs, start), 0, size - start)
+        store(support.coefs, start, coefs - step * load_line(support.direction, start))
+    if leaving < 0:
+        return size
+    cholesky.delete(support, size, leaving)
+    for i in range(leaving, size - 1):
+        support.atoms[i] = support.atoms[i + 1]
+        support.coefs[i] = support.coefs[i + 1]
+        support.signs[i] = support.signs[i + 1]
+        support.overlaps[i] = support.overlaps[i + 1]
+    return size - 1
+
+
+@subroutine
+def admit(
+    problem: Problem,
+    support: Support,
+    size: int,
+    sign: float,
+    violation: float,
+    noise: float,
+    keep_signs: bool,
+) -> int:
+    """Bring in the atom whose overlaps were last measured, and return the new size.
+
+    Its coefficient grows from zero while the others make up for it, until its violation of
+    optimality is used up. With ``keep_signs``, an atom that reaches zero on the way leaves.
+    An atom in the span of the support changes no correlation as it grows, so it can only
+    come in by such an exchange.
+    """
+    atom = support.atoms[size]
+    energy = support.overlaps[size] + problem.l2[atom]
+    grown = 0.0
+    while True:
+        pivot = energy - cholesky.solve(support, size)
+        leverage = 1.0
+        for start in range(0, size, LINE):
+            line = load_line(support.direction, start)
+            leverage += add_lanes(line * line)
+        pivot_error = problem.epsilon * leverage * energy
+        if problem.epsilon > _FLOAT64_EPSILON and pivot < _TRUSTED_FLOAT32_PIVOT * pivot_error:
+            return ILL_CONDITIONED
+        dependent = size == problem.max_size or pivot <= _DEPENDENT_PIVOT * pivot_error
+        if dependent:
+            pivot = _DEPENDENT_PIVOT * pivot_error
+        leaving, length = -1, violation / pivot
+        if keep_signs:
+            leaving, length = first_to_vanish(support, size, sign, length)
+        if dependent and grown == 0.0 and (leaving < 0 or violation < noise * np.sqrt(leverage)):
+            return REJECTED
+        size = move(support, size, sign * length, leaving)
+        grown += length
+        if leaving < 0:
+            break
+        violation = max(violation - length * pivot, 0.0)
+    cholesky.extend(support, size, pivot)
+    support.atoms[size] = atom
+    support.coefs[size] = sign * grown
+    support.signs[size] = sign
+    return size + 1
