@@ -2,6 +2,8 @@
 
 from skdropml.coding.coder import SparseCoder
 from skdropml.coding.function import sparse_encode
+from skdropml.dictionary.learner import OnlineDictionaryLearner
+from skdropml.metric.learner import DropoutMetricLearner
 
 __version__ = "0.1.0"
-__all__ = ["SparseCoder", "sparse_encode"]
+__all__ = ["DropoutMetricLearner", "OnlineDictionaryLearner", "SparseCoder", "sparse_encode"]

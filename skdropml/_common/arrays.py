@@ -1,5 +1,6 @@
 """The kinds of array that come in: NumPy, SciPy sparse, Dask and the array API's."""
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import array_api_compat
@@ -109,6 +110,27 @@ def at_least(array: Array, floor: float) -> Array:
     """Raise the entries below ``floor`` to it."""
     xp = namespace(array)
     return xp.maximum(array, xp.asarray(floor, dtype=array.dtype, device=device(array)))
+
+
+def scale_columns(X: Rows, factors: Array) -> Rows:
+    """Multiply each column of a dense or CSR matrix by its factor."""
+    if sp.issparse(X):
+        return sp.csr_array((X.data * factors[X.indices], X.indices, X.indptr), shape=X.shape)
+    return X * factors
+
+
+def map_arrays(function: Callable[[Array], Array], tree: Any) -> Any:
+    """Apply a function to the arrays in nested dicts, lists and tuples."""
+    if isinstance(tree, dict):
+        return {key: map_arrays(function, value) for key, value in tree.items()}
+    if isinstance(tree, list | tuple):
+        return [map_arrays(function, item) for item in tree]
+    return function(tree) if array_api_compat.is_array_api_obj(tree) else tree
+
+
+def copy_of(array: Array) -> Array:
+    """Copy an array of any library."""
+    return namespace(array).asarray(array, copy=True)
 
 
 def unit_rows(matrix: Array) -> tuple[Array, Array]:

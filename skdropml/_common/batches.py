@@ -18,6 +18,24 @@ def slices_of(length: int, max_size: int) -> list[slice]:
     return even_slices(length, -(-length // max(max_size, 1)))
 
 
+def count_rows(rows: slice | np.ndarray) -> int:
+    """Count the rows that a slice or an array of indices selects."""
+    return rows.stop - rows.start if isinstance(rows, slice) else len(rows)
+
+
+def as_indices(rows: slice | np.ndarray) -> np.ndarray:
+    """List the rows that a slice or an array of indices selects."""
+    return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+
+
+def without(rows: slice | np.ndarray, excluded: np.ndarray) -> slice | np.ndarray:
+    """Leave out the rows in a sorted array."""
+    if not len(excluded):
+        return rows
+    rows = as_indices(rows)
+    return rows[excluded.take(np.searchsorted(excluded, rows), mode="clip") != rows]
+
+
 def shuffled_batches(n_rows: int, max_size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
     """Deal every row to one batch.
 

@@ -1,7 +1,16 @@
-"""The progress bar that ``verbose`` turns on."""
+"""Reporting on training: the bar that ``verbose`` turns on, and callbacks."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+
+def asks_to_stop(callback: Callable[[Any], Any], estimator: Any) -> bool:
+    """Call a user's callback. Only a true Boolean stops training, not any value it returns."""
+    answer = callback(estimator)
+    return isinstance(answer, bool | np.bool_) and bool(answer)
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from skdropml._common.arrays import (
     is_on_host,
     move_to,
 )
-from skdropml._common.blocks import block_starts, compute_per_block, map_blocks
+from skdropml._common.blocks import block_starts, compute_per_block, map_blocks, stack
 from skdropml._common.estimator import Transformer
 from skdropml._common.threads import start_workers
 from skdropml._common.validation import (
@@ -231,8 +231,8 @@ class BaseCoder(Transformer):
         task = *self._prepare(X), self.n_jobs
         if is_dask(X):
             first_rows = dict(enumerate(block_starts(X)[:-1]))
-            return r2_from_sums(np.vstack(compute_per_block(_score_rows, X, task, first_rows)))
-        return r2_from_sums(_score_rows(X, task, 0))
+            return r2_from_sums(compute_per_block(_score_rows, X, first_rows, task, stack))
+        return r2_from_sums(_score_rows(X, 0, task))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -240,7 +240,7 @@ class BaseCoder(Transformer):
         return tags
 
 
-def _score_rows(X: Rows, task: tuple[Atoms, Settings, int | None], first_row: int) -> np.ndarray:
+def _score_rows(X: Rows, first_row: int, task: tuple[Atoms, Settings, int | None]) -> np.ndarray:
     atoms, settings, n_jobs = task
     with start_workers(n_jobs) as workers:
         # No row will be complete, so none needs the Gram matrix.

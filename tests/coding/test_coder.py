@@ -1,5 +1,3 @@
-import tracemalloc
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from skdropml import SparseCoder, sparse_encode
 from skdropml.coding.active_set import ActiveSetSolver
 from tests.coding.problems import ALGORITHMS, assert_optimal, easy_problem, options
+from tests.memory import peak_bytes
 
 every_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
 
@@ -97,15 +96,6 @@ def test_very_sparse_rows_with_repeated_entries(rng):
     coder = SparseCoder(D, transform_alpha=0.02)
     assert_optimal(X.toarray(), D, coder.transform(X), 0.02)
     assert X.nnz == 90
-
-
-def peak_bytes(function):
-    tracemalloc.start()
-    try:
-        function()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 def test_sparse_in_and_out_builds_nothing_dense(rng):

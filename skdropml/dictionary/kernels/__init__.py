@@ -1,0 +1,1 @@
+"""The loops of dictionary learning, compiled by Numba."""

@@ -1,0 +1,50 @@
+"""Products with codes that are held as lists."""
+
+import numpy as np
+
+from skdropml._common.jit import kernel
+
+
+@kernel
+def reconstruct(
+    sizes: np.ndarray,
+    atoms: np.ndarray,
+    coefs: np.ndarray,
+    dictionary: np.ndarray,
+    out: np.ndarray,
+    norms: np.ndarray,
+) -> None:
+    """Add each code times the dictionary to ``out``, and its L1 and squared L2 norm to ``norms``."""
+    for row in range(sizes.shape[0]):
+        for i in range(sizes[row]):
+            atom, coef = atoms[row, i], out.dtype.type(coefs[row, i])
+            norms[0, row] += abs(coef)
+            norms[1, row] += coef * coef
+            for feature in range(out.shape[1]):
+                out[row, feature] += coef * dictionary[atom, feature]
+
+
+@kernel
+def accumulate(
+    sizes: np.ndarray,
+    atoms: np.ndarray,
+    coefs: np.ndarray,
+    X: np.ndarray,
+    weight: float,
+    start: int,
+    stop: int,
+    A: np.ndarray,
+    B: np.ndarray,
+    usage: np.ndarray,
+) -> None:
+    """Add weight·hᵀh, weight·hᵀx and weight per use, for the atoms from ``start`` to ``stop``."""
+    for row in range(sizes.shape[0]):
+        for i in range(sizes[row]):
+            atom = atoms[row, i]
+            if start <= atom < stop:
+                scaled = B.dtype.type(weight * coefs[row, i])
+                usage[atom] += weight
+                for other in range(sizes[row]):
+                    A[atom, atoms[row, other]] += scaled * coefs[row, other]
+                for feature in range(X.shape[1]):
+                    B[atom, feature] += scaled * X[row, feature]

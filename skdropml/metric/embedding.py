@@ -1,0 +1,68 @@
+"""Applying a learned map."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from skdropml._common.arrays import (
+    Array,
+    Rows,
+    as_floats,
+    at_least,
+    float_dtype,
+    is_on_host,
+    move_to,
+    take_rows,
+    zeros,
+)
+from skdropml._common.batches import slices_of
+from skdropml._common.threads import start_workers
+from skdropml._common.validation import require_finite
+
+Layers = tuple[Sequence[Array], Sequence[Array]]
+
+
+def _last_hidden(values: Rows, weights: Sequence[Array], biases: Sequence[Array]) -> Rows:
+    for layer, bias in zip(weights[:-1], biases, strict=True):
+        values = at_least(values @ layer + bias, 0.0)
+    return values
+
+
+def embed(task: tuple[Layers, int | None], X: Rows) -> Array:
+    """Map rows through weights and biases, a chunk at a time, on ``n_jobs`` threads."""
+    layers, n_jobs = task
+    weights, biases = ([move_to(part, X, float_dtype(X)) for part in parts] for parts in layers)
+    if sp.issparse(X):
+        weights[0] = np.ascontiguousarray(weights[0])
+    out = zeros((X.shape[0], weights[-1].shape[1]), X)
+
+    def fill(rows: slice) -> None:
+        values = as_floats(take_rows(X, rows))
+        require_finite(values)
+        out[rows, ...] = _last_hidden(values, weights, biases) @ weights[-1]
+
+    width = max(layer.shape[1] for layer in weights)
+    if not sp.issparse(X):
+        width = max(width, X.shape[1])
+    size = max((2**18 if is_on_host(X) else 2**26) // width, 128)
+    with start_workers(n_jobs if is_on_host(X) else 1) as workers:
+        workers.map(fill, slices_of(X.shape[0], size))
+    return out
+
+
+def distance(
+    weights: Sequence[np.ndarray],
+    biases: Sequence[np.ndarray],
+    u: Any,
+    v: Any,
+    squared: bool = False,
+) -> float:
+    """Measure the learned distance between two rows."""
+    values = np.array([u, v], dtype=float)
+    if values.shape != (2, len(weights[0])):
+        raise ValueError(f"u and v must be vectors of {len(weights[0])} features.")
+    values = _last_hidden(values, weights, biases)
+    difference = (values[0] - values[1]) @ weights[-1]
+    return float(difference @ difference) ** (1 if squared else 0.5)

@@ -1,0 +1,131 @@
+"""A metric in training, and the step that all the ways of fitting share."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from skdropml._common.arrays import (
+    Array,
+    Rows,
+    copy_of,
+    is_on_host,
+    map_arrays,
+    move_to,
+    namespace,
+    to_numpy,
+)
+from skdropml._common.threads import Workers
+from skdropml._common.validation import require_memory
+from skdropml.metric.choices import Plan
+from skdropml.metric.factored import FactoredSolver
+from skdropml.metric.frame import MAX_NARROW_FEATURES, Frame, Sample, measure_frame
+from skdropml.metric.initial import initial_linear_map, initial_network
+from skdropml.metric.projected import ProjectedSolver
+from skdropml.metric.sampling import Batch, ClassLabels, Supervision
+
+_SOLVERS: dict[str, Any] = {"factored": FactoredSolver, "projected": ProjectedSolver}
+MAX_WEIGHTS = 2**28
+_SAMPLE_ROWS = 8192
+_SAMPLE_ENTRIES = 2**22
+
+
+@dataclass
+class Model:
+    """A solver, and the frame that it works in."""
+
+    frame: Frame
+    solver: FactoredSolver | ProjectedSolver
+
+    @classmethod
+    def start(
+        cls,
+        supervision: Supervision,
+        plan: Plan,
+        init: str | np.ndarray,
+        rng: np.random.Generator,
+        workers: Workers,
+    ) -> Self:
+        """Measure a sample on the host, and set up the solver beside the data."""
+        like, n_features = supervision.X, supervision.X.shape[1]
+        sizes = [n_features, *plan.hidden_sizes, plan.rank]
+        _require_room(sizes, plan, supervision.size)
+        size = _SAMPLE_ROWS
+        if not (sp.issparse(like) and n_features > MAX_NARROW_FEATURES):
+            size = min(size, max(_SAMPLE_ENTRIES // n_features, 256))
+        rows, groups = supervision.groups(size, rng)
+        sample = Sample(rows if is_on_host(rows) else to_numpy(rows), groups)
+        frame = measure_frame(sample, not plan.hidden_sizes, rng)
+        if plan.hidden_sizes:
+            weights = initial_network(sizes, rng)
+        else:
+            rank = n_features if plan.solver == "projected" else plan.rank
+            weights = [initial_linear_map(init, rank, sample, frame, rng)]
+        weights = [move_to(np.ascontiguousarray(layer, np.float32), like) for layer in weights]
+        frame = Frame(
+            frame.center, frame.scale, move_to(frame.basis, like), move_to(frame.damping, like)
+        )
+        if supervision.size > 1 or not isinstance(supervision, ClassLabels):
+            X, comparison = next(supervision.batches(plan, rng))
+            points = FactoredSolver.start(weights).points(frame.apply(X), workers)
+            weights[-1] *= (
+                comparison.calibrate(to_numpy(comparison.distances(*points, workers))) ** 0.5
+            )
+        return cls(frame, _SOLVERS[plan.solver].start(weights))
+
+    def step(
+        self, batch: Batch, plan: Plan, pace: float, rng: np.random.Generator, workers: Workers
+    ) -> float:
+        """Learn from a batch at ``pace`` times the learning rate, and return its loss."""
+        Z, objective = self.frame.apply(batch.X), plan.objective
+        loss, gradients = self.solver.gradients(Z, batch.comparison, objective, rng, workers)
+        self.solver.descend(
+            gradients, pace * plan.learning_rate, self.frame, objective, rng, workers
+        )
+        return loss
+
+    def evaluate(self, batch: Batch, plan: Plan, workers: Workers) -> float:
+        """Compute a batch's loss without regularisers."""
+        points = self.solver.points(self.frame.apply(batch.X), workers)
+        return plan.objective.plain().weigh(batch.comparison, *points, workers)[0]
+
+    def layers(self, rank: int, dtype: Any) -> tuple[list[Array], list[Array]]:
+        """Get the map's weights and biases, for rows in the user's coordinates."""
+        weights, biases = map_arrays(
+            lambda array: namespace(array).astype(array, dtype), self.solver.layers(rank)
+        )
+        weights[0] *= move_to(self.frame.scale, weights[0], dtype)[:, None]
+        if biases:
+            biases[0] -= move_to(self.frame.center, weights[0], dtype) @ weights[0]
+        return weights, biases
+
+    def to_state(self) -> dict[str, Any]:
+        """Copy the model into plain containers, for saving."""
+        name = "projected" if isinstance(self.solver, ProjectedSolver) else "factored"
+        return {
+            "frame": dict(vars(self.frame)),
+            "name": name,
+            "solver": map_arrays(copy_of, vars(self.solver)),
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], like: Rows) -> Self:
+        """Copy a saved model to where ``like`` is."""
+        frame = Frame(**state["frame"])
+        frame.basis, frame.damping = move_to(frame.basis, like), move_to(frame.damping, like)
+        fields = map_arrays(lambda array: copy_of(move_to(array, like)), state["solver"])
+        return cls(frame, _SOLVERS[state["name"]](**fields))
+
+
+def _require_room(sizes: list[int], plan: Plan, n_rows: int) -> None:
+    n_weights = sum(n_in * n_out for n_in, n_out in itertools.pairwise(sizes))
+    advice = "Lower n_components or hidden_layer_sizes."
+    if n_weights > MAX_WEIGHTS:
+        raise ValueError(
+            f"A map of sizes {sizes} has {n_weights:,} weights, and the limit is {MAX_WEIGHTS:,}. {advice}"
+        )
+    require_memory(40 * n_weights, f"A map of sizes {sizes}", advice)
+    pool_size = min(plan.pool_size, n_rows)
+    require_memory(32 * pool_size**2, f"A batch of {pool_size:,} rows", "Lower batch_size.")

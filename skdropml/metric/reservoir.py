@@ -1,0 +1,65 @@
+"""The rows that a stream remembers: the latest distinct ones, balanced over the classes."""
+
+import hashlib
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from skdropml._common.arrays import Rows, as_dense_floats, as_floats, to_numpy
+from skdropml._common.blocks import stack
+from skdropml.metric.frame import MAX_NARROW_FEATURES
+from skdropml.metric.labels import number_by_appearance
+
+
+class Reservoir(NamedTuple):
+    """Rows on the host, the oldest first. It is never changed in place."""
+
+    X: Rows
+    y: np.ndarray
+    fingerprints: np.ndarray
+
+    @classmethod
+    def of(cls, X: Rows, y: np.ndarray) -> "Reservoir":
+        """Hold a chunk."""
+        if sp.issparse(X) and X.shape[1] > MAX_NARROW_FEATURES:
+            X = as_floats(X)
+            bounds = X.indptr[1:-1]
+            contents = zip(
+                np.split(X.data, bounds), np.split(X.indices.astype(np.int64), bounds), strict=True
+            )
+            rows = [values.tobytes() + columns.tobytes() for values, columns in contents]
+        else:
+            X = to_numpy(as_dense_floats(X))
+            rows = [row.tobytes() for row in X]
+        digests = b"".join(hashlib.sha1(row, usedforsecurity=False).digest()[:8] for row in rows)
+        return cls(X, y, np.frombuffer(digests, "<u8"))
+
+    def extended(self, new: "Reservoir", capacity: int) -> "Reservoir":
+        """Add rows, and let the largest classes give up their oldest."""
+        y = np.concatenate([self.y, new.y])[::-1]
+        fingerprints = np.concatenate([self.fingerprints, new.fingerprints])[::-1]
+        codes = number_by_appearance(y)
+        # A row that comes round again would be its own nearest neighbour, and teach nothing.
+        keys = fingerprints + codes.astype(np.uint64)
+        kept = np.sort(np.unique(keys, return_index=True)[1])
+        if len(kept) > capacity:
+            kept = kept[np.argsort(codes[kept], kind="stable")]
+            ages = np.arange(len(kept)) - np.searchsorted(codes[kept], codes[kept])
+            # With too many classes for all, recent ones keep two rows and old ones none.
+            kept = np.sort(kept[np.argsort(np.maximum(ages, 1), kind="stable")[:capacity]])
+        kept = kept[::-1]
+        is_sparse = sp.issparse(self.X) or sp.issparse(new.X)
+        X = stack(*(sp.csr_array(part) if is_sparse else part for part in (self.X, new.X)))
+        return Reservoir(X[len(y) - 1 - kept], y[kept], fingerprints[kept])
+
+    def to_state(self) -> list[Rows]:
+        """Spell the reservoir out in plain arrays, for a saved model."""
+        X = self.X
+        return [(X.data, X.indices, X.indptr, X.shape) if sp.issparse(X) else X, *self[1:]]
+
+    @classmethod
+    def from_state(cls, state: list[Rows]) -> "Reservoir":
+        """Undo :meth:`to_state`."""
+        X, y, fingerprints = state
+        return cls(sp.csr_array(X[:3], shape=X[3]) if isinstance(X, tuple) else X, y, fingerprints)

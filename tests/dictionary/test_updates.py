@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from skdropml._common.threads import Workers
+from skdropml.coding.atoms import Atoms
+from skdropml.coding.encoder import Encoder
+from skdropml.coding.settings import Settings
+from skdropml.dictionary.seeding import idle_atoms
+from skdropml.dictionary.statistics import Statistics, code_chunk
+from skdropml.dictionary.updates import UPDATES, coordinate_sweep
+from tests.coding.problems import easy_problem, objective, unit
+
+
+def sums_of(X, H):
+    return Statistics(H.T @ H, H.T @ X, (H != 0).sum(axis=0))
+
+
+@pytest.mark.parametrize("algorithm", ["lasso", "fista"])
+def test_the_sums_are_those_of_the_codes(algorithm):
+    (X, D), workers = easy_problem(), Workers(1)
+    encoder = Encoder(Atoms.of_unit(D), Settings(algorithm, 0.3, 0.1, max_iter=5000), workers)
+    chunk = code_chunk(encoder, X, workers)
+    H, old = chunk.codes.to_dense(), Statistics(*(part + 1 for part in Statistics.zeros(D)))
+    assert chunk.loss == pytest.approx(objective(X, D, H, 0.3, 0.1).sum())
+    for found, new in zip(old.absorb(0.25, [chunk], 2.0, workers), sums_of(X, H), strict=True):
+        assert_allclose(found, 0.25 + 2 * new, atol=1e-12)
+
+
+def test_a_sweep_in_blocks_is_the_atom_by_atom_formula(rng):
+    X, D = easy_problem(400, 300, 11)
+    sums, expected = sums_of(X, rng.normal(size=(400, 300))), D.copy()
+    for j in range(len(D)):
+        expected[j] += (sums.B[j] - sums.A[j] @ expected) / sums.A[j, j]
+        expected[j] /= np.linalg.norm(expected[j])
+    assert_allclose(
+        coordinate_sweep(D, sums, np.arange(300), False, Workers(1)), expected, atol=1e-10
+    )
+
+
+@given(st.sampled_from(list(UPDATES)), st.integers(1, 40), st.integers(1, 40), st.booleans())
+def test_an_update_never_raises_the_error(rule, n_atoms, n_features, positive):
+    X, D = easy_problem(20, n_atoms, n_features)
+    D, H = np.abs(D) if positive else D, easy_problem(20, 1, n_atoms, seed=1)[0] + 1
+    new = UPDATES[rule](D, sums_of(X, H), np.arange(n_atoms), positive, Workers(1))
+    assert_allclose(np.linalg.norm(new, axis=1), 1)
+    assert not positive or (new >= 0).all()
+    assert np.linalg.norm(X - H @ new) <= np.linalg.norm(X - H @ D) * (1 + 1e-12)
+
+
+def test_unused_atoms_and_the_weaker_of_two_twins_are_idle():
+    X, D = easy_problem(200, 10, 40)
+    D[7] = unit(-D[[2]] + 0.01 * D[[0]])
+    H = X[:, :10] * [1, 1, 2, 1, 0, 1, 1, 1, 1, 1]
+    assert list(idle_atoms(D, sums_of(X, H), Workers(1))) == [4, 7]

@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.spatial.distance import cdist
+
+from skdropml._common.threads import Workers
+from skdropml.metric.comparisons import Pairs, Pool, Triplets
+from skdropml.metric.factored import FactoredSolver
+from skdropml.metric.losses import MASS_FLOOR
+from skdropml.metric.objective import Objective
+from skdropml.metric.projected import ProjectedSolver
+
+LABELS = np.array([0, 1, 2, 3, 0, 1, 0, 1, 2, 0, 0, 1])
+COMPARISONS = [Pool(LABELS, 7), Triplets(), Pairs(np.arange(6) % 2 == 0)]
+
+
+def make_solver(kind, rng):
+    if kind == "projected":
+        return ProjectedSolver.start([rng.normal(size=(5, 5)) / 2])
+    sizes = {"linear": [(5, 3)], "network": [(5, 8), (8, 6), (6, 3)]}[kind]
+    solver = FactoredSolver.start([rng.normal(size=size) / 2 for size in sizes])
+    for vector in solver.parameters[len(sizes) :]:
+        vector += rng.normal(size=vector.shape) / 4
+    return solver
+
+
+@pytest.mark.parametrize("kind", ["linear", "network", "projected"])
+@pytest.mark.parametrize("loss", ["softmax", "hinge"])
+@pytest.mark.parametrize("comparison", COMPARISONS, ids=lambda c: type(c).__name__)
+@pytest.mark.parametrize(("dropout", "l2_penalty"), [(None, 0.0), ("units", 0.3)])
+def test_gradients_match_finite_differences(kind, loss, comparison, dropout, l2_penalty, rng):
+    Z, solver = rng.normal(size=(12, 5)), make_solver(kind, rng)
+    objective = Objective(loss, 2, l2_penalty, dropout, 0.25)
+
+    def evaluate():
+        return solver.gradients(Z, comparison, objective, np.random.default_rng(1), Workers(1))
+
+    for parameter, gradient in zip(solver.parameters, evaluate()[1], strict=True):
+        direction = rng.normal(size=parameter.shape)
+        if kind == "projected":
+            direction += direction.T
+        parameter += 1e-6 * direction
+        above = evaluate()[0]
+        parameter -= 2e-6 * direction
+        slope = (above - evaluate()[0]) / 2e-6
+        parameter += 1e-6 * direction
+        assert np.vdot(gradient, direction) == pytest.approx(slope, rel=1e-5, abs=1e-8)
+    assert evaluate()[1][0].any()
+
+
+def test_the_losses_follow_their_definitions(rng):
+    Z = rng.normal(size=(12, 3))
+    squares, softmax, hinge = cdist(Z, Z, "sqeuclidean"), 0, 0
+    for i in range(7):
+        others = np.delete(np.arange(12), i)
+        own, foreign = others[LABELS[others] == LABELS[i]], others[LABELS[others] != LABELS[i]]
+        mass = np.exp(-squares[i, own]).sum() / np.exp(-squares[i, others]).sum()
+        softmax -= np.log((mass + MASS_FLOOR) / (1 + MASS_FLOOR)) / 7
+        targets = np.sort(squares[i, own])[:2]
+        hinge += np.maximum(1 + targets[:, None] - squares[i, foreign], 0).sum() / 14
+    for loss, expected in ("softmax", softmax), ("hinge", hinge):
+        found, _ = Objective(loss, 2, 0.0, None, 0.0).weigh(Pool(LABELS, 7), Z, Z, Workers(1))
+        assert found == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("kind", ["linear", "projected"])
+def test_trace_dropout_adds_the_gradient_of_the_trace_on_average(kind, rng):
+    Z, solver = rng.normal(size=(12, 5)), make_solver(kind, rng)
+
+    def gradient(dropout):
+        objective = Objective("hinge", 1, 0.0, dropout, 0.5)
+        return solver.gradients(Z, Triplets(), objective, rng, Workers(1))[1][0]
+
+    extra = np.mean([gradient("trace") for _ in range(4000)], axis=0) - gradient(None)
+    points = solver.points(Z, Workers(1))
+    pull = (
+        Objective("hinge", 1, 0.0, None, 0.0).weigh(Triplets(), *points, Workers(1))[1][:, 0].sum()
+    )
+    of_trace = np.eye(5)
+    if kind == "linear":
+        of_trace = 2 * np.exp(2 * solver.parameters[1])[:, None] * solver.parameters[0]
+    assert pull > 0
+    assert_allclose(extra, 0.5 * pull * of_trace, atol=0.03)

@@ -1,0 +1,52 @@
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from skdropml.metric.reservoir import Reservoir
+from tests.metric.data import assert_valid, error, halves, hidden_classes, learner
+
+
+@pytest.mark.parametrize("solver", ["factored", "projected"])
+@pytest.mark.parametrize(("order", "size"), [("shuffled", 1), ("shuffled", 100), ("sorted", 50)])
+@pytest.mark.parametrize("memory_size", [200, 5000])
+def test_a_stream_learns_the_metric(solver, order, size, memory_size):
+    X, y, *test = halves(*hidden_classes(2000))
+    rows = np.argsort(y, kind="stable") if order == "sorted" else np.arange(len(y))
+    model = learner(solver=solver, memory_size=memory_size)
+    for chunk in np.split(rows, len(rows) // size):
+        assert model.partial_fit(X[chunk], y[chunk]).transform(X[:2]).shape == (2, 20)
+    assert_valid(model)
+    assert list(model.classes_) == [0, 1, 2, 3]
+    assert error(model, X, y, *test) < 0.6 * error(None, X, y, *test)
+
+
+def test_the_reservoir_is_bounded_balanced_and_free_of_repeats(rng):
+    X, y = rng.normal(size=(1000, 2)), np.repeat([0, 1, 2], [5, 900, 95])
+    reservoir = Reservoir.of(X[:1], y[:1])
+    for chunk in np.split(np.tile(np.arange(1000), 2), 40):
+        reservoir = reservoir.extended(Reservoir.of(X[chunk], y[chunk]), 65)
+    assert_array_equal(reservoir.X, X[np.r_[:5, 875:905, 970:1000]])
+    assert list(np.bincount(reservoir.y)) == [5, 30, 30]
+
+
+def test_only_a_streamed_model_saves_rows():
+    X, y = hidden_classes(100)
+    model = learner().partial_fit(X, y)
+    assert X[17].tobytes() in pickle.dumps(model)
+    assert X[17].tobytes() not in pickle.dumps(model.fit(X, y))
+
+
+def test_a_fitted_model_goes_on_as_a_stream():
+    X, y, *test = halves(*hidden_classes(2000))
+    model = learner().fit(X, y)
+    before = error(model, X, y, *test)
+    for chunk in np.split(np.arange(200), 20):
+        model.partial_fit(X[chunk], y[chunk])
+    assert error(model, X, y, *test) < before + 0.01
+
+
+def test_labels_may_not_change_their_kind():
+    with pytest.raises(ValueError, match="strings and numbers"):
+        learner().partial_fit([[0.0]], [1]).partial_fit([[1.0]], ["a"])

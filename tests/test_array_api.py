@@ -1,0 +1,104 @@
+"""Values on other array libraries, against NumPy's. PyTorch and CuPy join if they are installed."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn import config_context
+from sklearn.base import clone
+
+from skdropml import DropoutMetricLearner, OnlineDictionaryLearner, SparseCoder, sparse_encode
+from skdropml._common.arrays import device, to_numpy
+from skdropml.metric.dropout import RULES
+from tests.coding.problems import easy_problem, objective, options
+from tests.dictionary.planted import mean_objective, planted
+from tests.estimators import X, gram, y
+
+
+@pytest.fixture(params=["array_api_strict", "torch", "torch:cuda", "cupy"])
+def move(request):
+    name, _, where = request.param.partition(":")
+    library = pytest.importorskip(name)
+    if where and not library.cuda.is_available():
+        pytest.skip("PyTorch finds no GPU")
+    # On its second device, array-api-strict refuses any silent conversion to NumPy.
+    where = library.Device("device1") if name == "array_api_strict" else where
+    with config_context(array_api_dispatch=True):
+        yield lambda array: library.asarray(np.array(array), **({"device": where} if where else {}))
+
+
+def back(result, like):
+    assert (type(result), device(result), result.dtype) == (type(like), device(like), like.dtype)
+    return to_numpy(result)
+
+
+@pytest.mark.parametrize("algorithm", ["lasso", "ista", "fista", "omp", "ormp", "threshold"])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("has_holes", [False, True])
+def test_codes(algorithm, dtype, has_holes, move):
+    X, D = easy_problem()
+    X, D = X.astype(dtype), D * np.linspace(0.5, 2, len(D))[:, None]
+    X[0] = 0
+    if has_holes:
+        X[1], X[::2, :3] = np.nan, np.nan
+    coder = SparseCoder(D, **options(algorithm), on_missing="ignore", split_sign=True)
+    expected, rows = coder.transform(X), move(X)
+    codes = coder.transform(rows)
+    assert_allclose(back(codes, rows), expected, atol=2e-3 if dtype == np.float32 else 1e-4)
+    assert_allclose(
+        back(coder.inverse_transform(codes), rows), coder.inverse_transform(expected), atol=2e-3
+    )
+    assert coder.score(rows) == pytest.approx(coder.score(X), abs=1e-3)
+
+
+def test_the_lasso_reaches_its_stated_tolerance(move):
+    X, D = easy_problem()
+    exact, found = sparse_encode(X, D, alpha=0.2), sparse_encode(move(X), move(D), alpha=0.2)
+    assert_allclose(objective(X, D, to_numpy(found), 0.2), objective(X, D, exact, 0.2), rtol=1e-7)
+
+
+@pytest.mark.parametrize("keywords", [{"max_error": 1.5}, {"n_nonzero_coefs": 16}], ids=str)
+def test_pursuits_stop_as_on_the_cpu(keywords, move):
+    X, D = easy_problem()
+    X[:3], D[1], D[2] = D[3:6] - D[6:9], 0, 0
+    found = sparse_encode(move(X), D, algorithm="omp", **keywords)
+    assert_allclose(to_numpy(found), sparse_encode(X, D, algorithm="omp", **keywords), atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    "parameters", [{}, {"n_nonzero_coefs": 3}, {"dict_update": "gradient"}], ids=str
+)
+def test_dictionary_learning(parameters, move):
+    X, D = planted(600, 12)
+    start = D + 0.15 * np.random.default_rng(1).normal(size=D.shape)
+    learner = OnlineDictionaryLearner(dict_init=start, max_iter=8, random_state=0, **parameters)
+    expected, rows = mean_objective(clone(learner).fit(X), X), move(X)
+    back(learner.fit(rows).partial_fit(rows).components_, rows)
+    learner.components_ = to_numpy(learner.components_)
+    assert mean_objective(learner, X) == pytest.approx(expected, rel=0.01, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [*({"dropout": rule} for rule in sorted(RULES)), {"hidden_layer_sizes": (8,)}],
+    ids=str,
+)
+def test_metric_learning(parameters, move):
+    learner, rows = DropoutMetricLearner(max_iter=2, random_state=0, **parameters), move(X)
+    expected = gram(clone(learner).fit(X, y).transform(X))
+    found = gram(back(learner.fit(rows, move(y)).transform(rows), rows))
+    assert_allclose(found, expected, atol=5e-3 * expected.max())
+
+
+@pytest.mark.parametrize(
+    ("method", "arguments"),
+    [
+        ("partial_fit", [y]),
+        ("fit_triplets", [np.arange(600).reshape(-1, 3)]),
+        ("fit_pairs", [np.arange(600).reshape(-1, 2), y[:300] > 1]),
+    ],
+)
+def test_other_ways_to_learn_a_metric(method, arguments, move):
+    learner, rows = DropoutMetricLearner(max_iter=2, random_state=0), move(X)
+    expected = gram(getattr(clone(learner), method)(X, *arguments).transform(X))
+    getattr(learner, method)(rows, *map(move, arguments))
+    assert_allclose(gram(back(learner.transform(rows), rows)), expected, atol=5e-3 * expected.max())
