@@ -59,7 +59,7 @@ def test_the_lasso_reaches_its_stated_tolerance(move):
 @pytest.mark.parametrize("keywords", [{"max_error": 1.5}, {"n_nonzero_coefs": 16}], ids=str)
 def test_pursuits_stop_as_on_the_cpu(keywords, move):
     X, D = easy_problem()
-    X[:3], D[1], D[2] = D[3:6] - D[6:9], 0, 0
+    X[:3], D[1], D[2] = D[3:6] - 2 * D[6:9], 0, 0
     found = sparse_encode(move(X), D, algorithm="omp", **keywords)
     assert_allclose(to_numpy(found), sparse_encode(X, D, algorithm="omp", **keywords), atol=1e-8)
 

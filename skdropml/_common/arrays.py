@@ -28,6 +28,11 @@ def device(X: Rows) -> Any:
     return None if is_on_host(X) else array_api_compat.device(X)
 
 
+def location(X: Rows) -> str:
+    """Name the library and the device of ``X``."""
+    return "numpy" if is_on_host(X) else f"{type(X).__module__.partition('.')[0]} on {device(X)}"
+
+
 def float_dtype(X: Rows) -> Any:
     """Get the dtype of results: float32 for float32, and float64 for all else."""
     xp = namespace(X)

@@ -1,5 +1,6 @@
 """How kernels are compiled and cached."""
 
+import contextlib
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
@@ -29,10 +30,9 @@ def kernel(function: Function) -> Function:
     # also expires when a callee or an option changes.
     function.__qualname__ += f"_{_DIGEST}"
     compiled = numba.njit(fastmath={"contract", "reassoc"}, **_OPTIONS)(function)
-    try:
+    # If no folder is writable, each process compiles for itself.
+    with contextlib.suppress(RuntimeError):
         compiled.enable_caching()
-    except RuntimeError:
-        pass  # No folder is writable, so each process compiles for itself.
     return cast(Function, compiled)
 
 

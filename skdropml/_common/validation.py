@@ -14,7 +14,9 @@ from skdropml._common.arrays import (
     Array,
     Rows,
     as_dense_floats,
+    float_dtype,
     is_dask,
+    location,
     namespace,
     take_rows,
     to_numpy,
@@ -39,7 +41,7 @@ def check_rows(X: Any, name: str = "X", estimator: BaseEstimator | None = None) 
     elif is_dask(X):
         return _check_dask_rows(X, name)
     elif isinstance(X, np.ma.MaskedArray):
-        X = X.astype(np.result_type(X, np.float32)).filled(np.nan)
+        X = np.ma.filled(X.astype(float_dtype(X)), np.nan)
     elif not isinstance(X, np.ndarray) and array_api_compat.is_array_api_obj(X):
         if get_config()["array_api_dispatch"]:
             return _check_table(X.detach() if array_api_compat.is_torch_array(X) else X, name)
@@ -65,6 +67,17 @@ def validate_rows(estimator: BaseEstimator, X: Any, *, reset: bool) -> Rows:
         named = X if hasattr(X, "columns") else rows
         validate_data(estimator, named, reset=reset, skip_check_array=True)
     return rows
+
+
+def require_same_location(estimator: BaseEstimator, X: Rows) -> None:
+    """Under array API dispatch, refuse to move a fitted model to the data without being told."""
+    fitted_on = getattr(estimator, "_location", None)
+    if fitted_on not in (None, location(X)) and get_config()["array_api_dispatch"]:
+        raise ValueError(
+            f"Inputs passed to {type(estimator).__name__}.transform() must use the same namespace "
+            f"and device as those it was fitted on: {fitted_on}, not {location(X)}. Move the data, "
+            "or turn off array_api_dispatch to compute on the host."
+        )
 
 
 def check_matrix(matrix: Any, name: str) -> Array:

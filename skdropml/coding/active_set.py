@@ -131,7 +131,7 @@ class ActiveSetSolver:
             self._advance_together(problem, chunk, X, rules, workers)
         rescale(codes.sizes, codes.atoms, codes.coefs, self._atoms.inverse_norms)
         if (chunk.status != state.SOLVED).any():
-            codes.n_unconverged = np.count_nonzero(chunk.status == state.OUT_OF_ITERATIONS)
+            codes.n_unconverged = int(np.sum(chunk.status == state.OUT_OF_ITERATIONS))
             self._solve_again(codes, chunk.status, X, is_observed, workers)
         return codes
 

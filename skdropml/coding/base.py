@@ -31,6 +31,7 @@ from skdropml._common.validation import (
     check_rows,
     require_finite,
     require_memory,
+    require_same_location,
     validate_rows,
 )
 from skdropml.coding.atoms import Atoms
@@ -99,7 +100,7 @@ class BaseCoder(Transformer):
 
     def _resolve(self, shape: tuple[int, int], **choices: Any) -> Settings:
         """Make settings from the ``transform_*`` parameters, except where chosen otherwise."""
-        parameters = {
+        parameters: dict[str, Any] = {
             "algorithm": self.transform_algorithm,
             "alpha": self.transform_alpha,
             "n_nonzero": self.transform_n_nonzero_coefs,
@@ -163,6 +164,7 @@ class BaseCoder(Transformer):
         """
         self._given_dictionary()  # An unfitted learner says so before anything else.
         X = validate_rows(self, X, reset=False)
+        require_same_location(self, X)
         if is_dask(X):
             n_columns = len(self._prepare(X)[0].norms) * (1 + self.split_sign)
             meta = sp.csr_matrix((0, 0)) if self.sparse_output else None

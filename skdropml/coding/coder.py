@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils import Tags
 
+from skdropml._common.arrays import location
 from skdropml._common.validation import require_finite_rows, validate_rows
 from skdropml.coding.base import BaseCoder
 from skdropml.coding.settings import Settings
@@ -153,6 +154,7 @@ class SparseCoder(BaseCoder):
             X = validate_rows(self, X, reset=reset)
             encoder = self._encoder(X)
             require_finite_rows(X, encoder.settings.nan_advice)
+            self._location = location(X)
             self.n_components_ = len(encoder.atoms.norms)
         return self
 

@@ -8,7 +8,16 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from skdropml._common.arrays import Array, Rows, float_dtype, move_to, row_dots, to_numpy, unit_rows
+from skdropml._common.arrays import (
+    Array,
+    Rows,
+    float_dtype,
+    location,
+    move_to,
+    row_dots,
+    to_numpy,
+    unit_rows,
+)
 from skdropml._common.batches import count_rows, sample_rows
 from skdropml._common.estimator import draw_seed
 from skdropml._common.plateau import Plateau
@@ -135,7 +144,9 @@ class OnlineDictionaryLearner(BaseCoder):
         Each batch's mean objective, before its step.
     validation_curve_ : list of float
         The held-out objective at each check. Empty without ``early_stopping``.
-    atom_usage_ : ndarray of shape (n_components,)
+    validation_steps_ : list of int
+        The step of each of those checks.
+    atom_usage_ : array of shape (n_components,)
         The share of recent rows that used each atom.
     n_features_in_ : int
         The number of features seen in training.
@@ -311,6 +322,7 @@ class OnlineDictionaryLearner(BaseCoder):
             dictionary, sums, progress = self._saved_state(X)
             self.loss_curve_ = list(self.loss_curve_)
         self.validation_curve_: list[float] = []
+        self.validation_steps_: list[int] = []
         shape = dictionary.shape
         require_finite_rows(
             X, Settings("lasso", allow_missing=self.on_missing == "ignore").nan_advice
@@ -362,13 +374,12 @@ class OnlineDictionaryLearner(BaseCoder):
             if size >= n_rows:
                 raise ValueError(f"early_stopping leaves no row to train on: n_samples={n_rows}.")
             held_out = sample_rows(n_rows, size, rng)
-            return held_out, Monitor(X, held_out, plateau)
+            return held_out, Monitor(X, held_out, n_rows - size, plateau)
         if self.max_no_improvement is None:
             return _NO_ROWS, None
         sees_all = self.batch_size is None or n_rows <= self.batch_size
-        return _NO_ROWS, Monitor(
-            X, None if sees_all else sample_rows(n_rows, _MONITORED_ROWS, rng), plateau
-        )
+        watched = None if sees_all else sample_rows(n_rows, _MONITORED_ROWS, rng)
+        return _NO_ROWS, Monitor(X, watched, n_rows, plateau)
 
     def _train(
         self,
@@ -379,7 +390,7 @@ class OnlineDictionaryLearner(BaseCoder):
         monitor: Monitor | None = None,
     ) -> None:
         trainer.seed_vacancies(X, held_out)
-        first_pass = self.n_iter_ + 1
+        first_pass, steps_before = self.n_iter_ + 1, self.n_steps_
         with progress(self.verbose, type(self).__name__, None) as report:
             for index, rows in batches(X, trainer, n_passes, self.shuffle, held_out):
                 loss = trainer.step(X, rows)
@@ -394,16 +405,19 @@ class OnlineDictionaryLearner(BaseCoder):
                     break
         trainer.finish()
         if monitor is not None and self.early_stopping:
-            self.validation_curve_ = monitor.restore_best(trainer)
+            losses = monitor.restore_best(trainer)
+            self.validation_curve_ = list(losses.values())
+            self.validation_steps_ = [steps_before + step for step in losses]
         self._publish(trainer)
         warn_if_unconverged(trainer.n_unconverged, trainer.recipe.settings)
-        if trainer.progress.n_rows and not self.atom_usage_.any():
+        if trainer.progress.n_rows and not to_numpy(self.atom_usage_).any():
             warn_if_alpha_is_too_large(X, trainer.recipe.settings)
 
     def _publish(self, trainer: Trainer) -> None:
         self.components_ = trainer.dictionary
         self.n_components_ = trainer.dictionary.shape[0]
         self.atom_usage_ = trainer.usage()
+        self._location = location(trainer.dictionary)
         self._sums = tuple(trainer.sums)
         self._progress = dict(vars(trainer.progress))
 

@@ -53,17 +53,19 @@ def _one_pass(X: Rows, trainer: Trainer, shuffle: bool) -> Iterator[slice | np.n
 class Monitor:
     """Follows the objective of a fixed set of rows, which is far less noisy than a batch's."""
 
-    def __init__(self, X: Rows, rows: np.ndarray | None, plateau: Plateau) -> None:
+    def __init__(self, X: Rows, rows: np.ndarray | None, n_distinct: int, plateau: Plateau) -> None:
         """Watch ``rows``, or for ``None`` the steps themselves, each of which sees all rows."""
         self._X, self._rows, self._plateau = X, rows, plateau
-        self._losses: list[float] = []
+        self._losses: dict[int, float] = {}
+        self._n_steps = 0
         self._n_rows = 0
-        self._gap = 0 if rows is None else min(_ROWS_PER_CHECKED_ROW * len(rows), X.shape[0])
+        self._gap = 0 if rows is None else min(_ROWS_PER_CHECKED_ROW * len(rows), n_distinct)
         self._next_check = self._gap
 
     def has_converged(self, trainer: Trainer, n_rows: int, step_loss: float) -> bool:
         """Note a step over ``n_rows`` rows, and check the objective if that is due."""
         self._n_rows += n_rows
+        self._n_steps += 1
         if self._n_rows < self._next_check:
             return False
         self._next_check = self._n_rows + max(self._gap, math.floor(_CHECK_GROWTH * self._n_rows))
@@ -72,12 +74,13 @@ class Monitor:
         )
 
     def _check(self, trainer: Trainer, loss: float) -> bool:
-        self._losses.append(loss)
+        self._losses[self._n_steps] = loss
         return self._plateau.is_reached(loss, (trainer.dictionary, trainer.sums))
 
-    def restore_best(self, trainer: Trainer) -> list[float]:
-        """Check a last time, go back to the best state, and return the losses of all checks."""
+    def restore_best(self, trainer: Trainer) -> dict[int, float]:
+        """Check a last time, go back to the best state, and return the losses by step."""
         assert self._rows is not None
-        self._check(trainer, trainer.evaluate(self._X, self._rows))
+        if self._n_steps not in self._losses:
+            self._check(trainer, trainer.evaluate(self._X, self._rows))
         trainer.dictionary, trainer.sums = self._plateau.best_state
         return self._losses

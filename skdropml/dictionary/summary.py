@@ -63,7 +63,8 @@ def _summarize_here(
 ) -> Summary:
     n_rows = count_rows(rows)
     encoder = Encoder(Atoms.of_unit(request.dictionary), request.settings, workers, n_rows)
-    sums, decay, parts = request.sums, request.decay, []
+    sums, decay = request.sums, request.decay
+    parts: list[Summary] = []
     for part in slices_of(n_rows, max(_ENTRIES_AT_ONCE // max(request.dictionary.shape), 256)):
         if isinstance(rows, slice):
             batch = take_rows(X, slice(rows.start + part.start, rows.start + part.stop))

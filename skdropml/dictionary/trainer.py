@@ -1,11 +1,11 @@
-"""The step that ``fit`` and ``partial_fit`` share: code a batch, update the sums, move the atoms."""
+"""The step that all fitting shares: code a batch, update the sums, move the atoms."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from skdropml._common.arrays import Array, Rows, to_numpy
+from skdropml._common.arrays import Array, Rows, namespace, to_numpy
 from skdropml._common.batches import count_rows, sample_rows, without
 from skdropml._common.blocks import gather_rows
 from skdropml._common.threads import Workers
@@ -144,9 +144,11 @@ class Trainer:
         if self._best[1] is not None:
             self.dictionary = self._best[1]
 
-    def usage(self) -> np.ndarray:
+    def usage(self) -> Array:
         """Compute the share of recent rows that used each atom."""
-        return np.minimum(to_numpy(self.sums.usage) / (self.progress.mass or 1.0), 1.0)
+        return namespace(self.dictionary).clip(
+            self.sums.usage / (self.progress.mass or 1.0), 0.0, 1.0
+        )
 
     def seed_vacancies(self, X: Rows, held_out: np.ndarray) -> None:
         """Replace stand-ins by rows of ``X``, as far as those go."""

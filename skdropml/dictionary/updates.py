@@ -43,8 +43,8 @@ def coordinate_sweep(
     dictionary = copy_of(dictionary)
     if not is_on_host(dictionary):
         # A launch for each atom would leave a GPU idle, so there the coordinates are blocks.
-        for block in slices_of(dictionary.shape[0], _DEVICE_BLOCK):
-            dictionary[block, :] = _descend_together(dictionary, sums, block, positive)
+        for part in slices_of(dictionary.shape[0], _DEVICE_BLOCK):
+            dictionary[part, :] = _descend_together(dictionary, sums, part, positive)
         return dictionary
 
     n_features, dtype = dictionary.shape[1], dictionary.dtype

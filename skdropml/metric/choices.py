@@ -1,19 +1,21 @@
 """What the "auto" settings become. They follow the size of the training set, and each other."""
 
 import math
-from dataclasses import dataclass, replace
-from numbers import Integral
+from dataclasses import dataclass
 from typing import Any
 
-from skdropml._common.arrays import to_numpy
-from skdropml._common.validation import check_matrix
-from skdropml.metric.dropout import ENTRY_RULES, PROBABILITY_RULES
-from skdropml.metric.frame import MAX_NARROW_FEATURES
+from skdropml.metric.dropout import PROBABILITY_RULES
 from skdropml.metric.objective import Objective
-from skdropml.metric.projected import MAX_PROJECTED_FEATURES
-from skdropml.metric.tune import T
 
-_WIDE_RANK = 128
+_LINEAR_RATE = 0.4
+_NETWORK_RATE = 0.2
+_MATRIX_RATES = {
+    "frobenius": 0.01,
+    "structured_frobenius": 0.01,
+    "l1": 0.3,
+    "structured_l1": 0.3,
+    "trace": 0.1,
+}
 
 
 @dataclass(frozen=True)
@@ -39,61 +41,8 @@ def _ramp(value: float, low: float, high: float) -> float:
     return min(max(math.log(value / low) / math.log(high / low), 0.0), 1.0)
 
 
-def _hidden_sizes(value: Any) -> tuple[int, ...]:
-    """Read ``hidden_layer_sizes``, which may be a single number."""
-    sizes = (value,) if isinstance(value, Integral) else tuple(value)
-    if not all(isinstance(size, Integral) and size > 0 for size in sizes):
-        raise ValueError(f"hidden_layer_sizes must hold positive integers; got {value!r}.")
-    return tuple(map(int, sizes))
-
-
-def _choose_solver(parameters: dict[str, Any], n_features: int, is_linear: bool) -> str:
-    """Pick the solver that the dropout needs, and refuse pieces that do not fit together."""
-    solver, dropout = parameters["solver"], parameters["dropout"]
-    needs_matrix = dropout in ENTRY_RULES or dropout == "trace"
-    if solver == "auto":
-        solver = "projected" if needs_matrix else "factored"
-    if not is_linear and (needs_matrix or solver == "projected"):
-        piece = f"dropout='{dropout}'" if needs_matrix else "solver='projected'"
-        raise ValueError(
-            f"{piece} works on the matrix M, and a network with hidden_layer_sizes has none. "
-            "Use dropout='units' and solver='factored'."
-        )
-    if dropout in ENTRY_RULES and solver == "factored":
-        raise ValueError(
-            f"dropout='{dropout}' drops entries of M, which solver='factored' never forms. "
-            "Use solver='projected', or dropout='units'."
-        )
-    if (needs_matrix or solver == "projected") and n_features > MAX_PROJECTED_FEATURES:
-        raise ValueError(
-            f"These settings need the full {n_features:,} × {n_features:,} matrix M, and the limit "
-            f"is {MAX_PROJECTED_FEATURES:,} features. Use solver='factored' and dropout='units', "
-            "with a small n_components."
-        )
-    return solver
-
-
-def _choose_rank(
-    parameters: dict[str, Any], n_features: int, hidden: tuple[int, ...], solver: str
-) -> int:
-    rank, init = parameters["n_components"], parameters["init"]
-    if not isinstance(init, str):
-        rank = rank or len(init)
-    if rank is None and hidden:
-        return min(hidden[-1], 64)
-    if rank is None:
-        return (
-            n_features if n_features <= MAX_NARROW_FEATURES or solver == "projected" else _WIDE_RANK
-        )
-    if rank > n_features and not hidden:
-        raise ValueError(
-            f"n_components={rank} cannot exceed n_features={n_features} for a linear map."
-        )
-    return int(rank)
-
-
 def _choose_dropout(
-    parameters: dict[str, Any], n_rows: int, n_features: int, is_linear: bool
+    parameters: dict[str, Any], n_rows: int, n_features: int
 ) -> tuple[str | None, float]:
     dropout, rate = parameters["dropout"], parameters["dropout_rate"]
     if dropout is None:
@@ -103,82 +52,52 @@ def _choose_dropout(
         if rule in PROBABILITY_RULES and rate >= 1:
             raise ValueError(f"dropout_rate must be below 1 for dropout='{rule}'; got {rate}.")
         return rule, float(rate)
-    if rule != "units":
-        return rule, T["rate"] * {
-            "frobenius": 0.005,
-            "structured_frobenius": 0.02,
-            "l1": 1,
-            "structured_l1": 1,
-            "trace": 0.1,
-        }[rule]
-    # Dropping features costs little where they are many, and pays where rows are few for them.
+    # Dropout pays where rows are few for the features, and costs where each feature counts.
+    scarcity = _ramp(n_features / n_rows, 0.01, 0.2)
     redundancy = _ramp(n_features, 16, 128)
-    if not is_linear:
-        return rule, T["nq"] * max(redundancy, 0.1)
-    rate = T["q"] * redundancy * _ramp(n_features / n_rows, 0.01, 0.2)
-    if dropout == "auto" and rate < 0.02:
-        return None, 0.0
-    return rule, max(rate, 0.02)
-
-
-def check_structure(parameters: dict[str, Any], n_features: int) -> dict[str, Any]:
-    """Settle the parameters that give the model its shape, and do not depend on the rows."""
-    hidden, init = _hidden_sizes(parameters["hidden_layer_sizes"]), parameters["init"]
-    if hidden and not (isinstance(init, str) and init in ("auto", "random")):
-        raise ValueError("init must be 'auto' or 'random' for a network with hidden_layer_sizes.")
-    if not isinstance(init, str):
-        init = to_numpy(check_matrix(init, "init"))
-    parameters = parameters | {"init": init, "hidden_layer_sizes": hidden}
-    solver = _choose_solver(parameters, n_features, not hidden)
-    rank = _choose_rank(parameters, n_features, hidden, solver)
-    if not isinstance(init, str) and (init.shape != (rank, n_features) or not init.any()):
-        raise ValueError(
-            f"init must be a non-zero array of shape (n_components, n_features) = "
-            f"{(rank, n_features)}; got shape {init.shape}."
-        )
-    return parameters | {"solver": solver, "n_components": rank}
+    if parameters["hidden_layer_sizes"]:
+        return rule, _NETWORK_RATE * max(redundancy, 0.1)
+    if rule == "units":
+        rate = _LINEAR_RATE * scarcity * redundancy
+        return (None, 0.0) if dropout == "auto" and rate < 0.02 else (rule, max(rate, 0.02))
+    # A step changes an entry of M by about n_features^-1.5, and an L1 threshold is set by that.
+    size = n_features**-1.5 if rule.endswith("l1") else 1.0
+    return rule, _MATRIX_RATES[rule] * size * max(scarcity * redundancy, 0.05)
 
 
 def make_plan(parameters: dict[str, Any], size: int, n_rows: int, n_features: int) -> Plan:
     """Settle the other parameters, for ``size`` rows or constraints on ``n_rows`` rows."""
     hidden, solver = parameters["hidden_layer_sizes"], parameters["solver"]
-    loss = parameters["loss"]
-    if loss == "auto":
-        loss = "hinge" if solver == "projected" else "softmax"
-    dropout, rate = _choose_dropout(parameters, n_rows, n_features, not hidden)
-    objective = Objective(
-        loss, parameters["n_neighbors"], float(parameters["l2_penalty"]), dropout, rate
-    )
 
-    # With many rows for each feature it is safe to go further from the start.
-    plenty = _ramp(n_rows / n_features, 4, 64)
+    def given(name: str, automatic: Any) -> Any:
+        return automatic if _is_auto(parameters[name]) else parameters[name]
+
     # A pool that is only part of a small set changes each row's neighbours, which regularises.
-    pool_size = min(T["nb"] if hidden else T["pool"], max(round(T["frac"] * size), 64))
-    n_anchors = parameters["batch_size"]
-    if _is_auto(n_anchors):
-        n_anchors = pool_size if hidden else min(T["anchors"], pool_size)
+    pool_size = min(512 if hidden else 1024, max(round(0.4 * size), 64))
+    n_anchors = int(given("batch_size", pool_size if hidden else min(256, pool_size)))
     steps_per_pass = math.ceil(size / n_anchors)
-    if not _is_auto(parameters["max_iter"]):
-        n_steps = parameters["max_iter"] * steps_per_pass
-    elif hidden:
-        n_steps = min(max(T["nepochs"] * steps_per_pass, 300), 6000)
+    if hidden:
+        learning_rate, n_steps = 0.016, min(max(50 * steps_per_pass, 300), 6000)
     else:
-        n_steps = round(T["steps"] * min(max(120 + 200 * plenty, 5 * steps_per_pass), 400))
-    learning_rate = parameters["learning_rate"]
-    if _is_auto(learning_rate):
-        learning_rate = T["nlr"] if hidden else T["lr"] * 0.05 * (1 + plenty)
-        if solver == "projected":
-            learning_rate = T["plr"] * (1 + plenty)
-    if dropout in ("l1", "structured_l1") and _is_auto(parameters["dropout_rate"]):
-        objective = replace(objective, rate=rate * 1e-4)
-    rank = parameters["n_components"]
+        # With many rows for each feature it is safe to go further from the start.
+        plenty = _ramp(n_rows / n_features, 4, 64)
+        learning_rate = (0.12 if solver == "projected" else 0.04) * (1 + plenty)
+        n_steps = round(min(max(150 + 170 * plenty, 5 * steps_per_pass), 400))
+    if not _is_auto(parameters["max_iter"]):
+        n_steps = int(parameters["max_iter"]) * steps_per_pass
+    objective = Objective(
+        given("loss", "hinge" if solver == "projected" else "softmax"),
+        int(parameters["n_neighbors"]),
+        float(parameters["l2_penalty"]),
+        *_choose_dropout(parameters, n_rows, n_features),
+    )
     return Plan(
-        solver,
-        objective,
-        hidden,
-        rank,
-        float(learning_rate),
-        n_anchors,
-        max(pool_size, n_anchors),
-        n_steps,
+        solver=solver,
+        objective=objective,
+        hidden_sizes=hidden,
+        rank=parameters["n_components"],
+        learning_rate=float(given("learning_rate", learning_rate)),
+        n_anchors=n_anchors,
+        pool_size=max(pool_size, n_anchors),
+        n_steps=n_steps,
     )

@@ -13,12 +13,13 @@ import numpy as np
 
 from skdropml._common.arrays import Array, at_least, device, move_to, namespace, row_dots
 from skdropml._common.threads import Workers
-from skdropml.metric.tune import T
 
 # Farther than any candidate, yet safe to add and subtract in float32.
 FAR = 1e30
 # The squared distance that training puts between similar and dissimilar pairs.
-PAIR_THRESHOLD = 8.0
+_PAIR_THRESHOLD = 4.0
+# At the start, the tenth neighbour is this much farther than the first, in squared distance.
+_NEIGHBOUR_GAP = 2.0
 
 
 class Comparison(Protocol):
@@ -84,11 +85,13 @@ class Pool:
         return points[: self.n_anchors, :] - xp.take(points, partners, axis=0), running[:, -1]
 
     def calibrate(self, distances: np.ndarray) -> float:
-        """Give an anchor's ten nearest neighbours about as much weight as all the rest."""
+        """Spread the softmax over an anchor's nearest ten or so."""
         ranked = np.sort(distances, axis=1)[:, :-1]
+        if not ranked.size:
+            return 1.0
         gap = np.mean(ranked[:, min(9, ranked.shape[1] - 1)] - ranked[:, 0])
-        # Where rows repeat, the nearest neighbours all tie.
-        return _ratio(T["gap"], max(gap, 1e-3 * np.mean(ranked[:, -1] - ranked[:, 0])))
+        # In few dimensions, or where rows repeat, that alone would hide all but local structure.
+        return _ratio(_NEIGHBOUR_GAP, max(gap, 0.03 * np.mean(ranked - ranked[:, :1])))
 
 
 class _Listed:
@@ -130,7 +133,7 @@ class Triplets(_Listed):
 
     def calibrate(self, distances: np.ndarray) -> float:
         """See :class:`Comparison`."""
-        return _ratio(T["tgap"], np.mean(np.abs(distances[:, 1] - distances[:, 0])))
+        return _ratio(1.0, np.mean(np.abs(distances[:, 1] - distances[:, 0])))
 
 
 @dataclass
@@ -147,11 +150,11 @@ class Pairs(_Listed):
     def distances(self, left: Array, right: Array, workers: Workers) -> Array:
         """See :class:`Comparison`."""
         xp, (lengths,) = namespace(left), self._lengths(left, right)
-        return xp.stack([lengths, xp.full_like(lengths, T["thr"])], axis=1)
+        return xp.stack([lengths, xp.full_like(lengths, _PAIR_THRESHOLD)], axis=1)
 
     def calibrate(self, distances: np.ndarray) -> float:
         """See :class:`Comparison`."""
-        return _ratio(T["thr"], np.mean(distances[:, 0]))
+        return _ratio(_PAIR_THRESHOLD, np.mean(distances[:, 0]))
 
 
 def _ratio(wanted: float, found: float) -> float:

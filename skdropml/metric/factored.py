@@ -24,9 +24,11 @@ from skdropml.metric.comparisons import Comparison
 from skdropml.metric.dropout import drop_inputs, unit_mask
 from skdropml.metric.frame import Frame
 from skdropml.metric.objective import Objective, running_norm, squared_norm
-from skdropml.metric.tune import T
 
 _MOMENTUM = 0.9
+_BIAS_REACH = 0.3
+# Gains act through an exponential, and run away under longer steps.
+_MAX_GAIN_RATE = 0.06
 
 
 @dataclass
@@ -46,9 +48,8 @@ class FactoredSolver:
         biases = [zeros(layer.shape[1:], layer) for layer in weights[:-1]]
         parameters = [*weights, *biases, zeros((n_features,), weights[0])]
         reaches = [math.sqrt(squared_norm(layer)) for layer in weights]
-        reaches += [0.3 * math.sqrt(bias.shape[0]) for bias in biases] + [
-            T["glr"] / 0.05 * math.sqrt(n_features)
-        ]
+        reaches += [_BIAS_REACH * math.sqrt(bias.shape[0]) for bias in biases]
+        reaches.append(math.sqrt(n_features))
         velocities = [zeros(parameter.shape, parameter) for parameter in parameters]
         return cls(parameters, velocities, [0.0] * len(parameters), reaches)
 
@@ -68,7 +69,8 @@ class FactoredSolver:
         """Compute each layer's input, and last the embedding."""
         weights, biases, gains = self._parts()
         if rate and rng:
-            Z = drop_inputs(Z, rate, rng, is_shared=not biases)
+            # Beside hidden units, inputs are dropped half as often: they are less redundant.
+            Z = drop_inputs(Z, rate / 2 if biases else rate, rng, is_shared=not biases)
         inputs = [scale_columns(Z, gains)]
         for layer, bias in zip(weights[:-1], biases, strict=True):
             hidden = workers.matmul(inputs[-1], layer)
@@ -99,7 +101,8 @@ class FactoredSolver:
         loss, pair_weights = objective.weigh(comparison, embedding, embedding, workers)
         signal = comparison.spread(pair_weights, embedding, workers)
         signal *= 2
-        of_weights, of_biases = [], []
+        of_weights: list[Array] = []
+        of_biases: list[Array] = []
         for depth in reversed(range(len(weights))):
             of_weights.insert(0, workers.matmul(inputs[depth].T, signal))
             if depth:
@@ -130,11 +133,14 @@ class FactoredSolver:
         gradients[0] = frame.precondition(gradients[0], workers)
         for i, gradient in enumerate(gradients):
             norm, self.energies[i] = running_norm(gradient, self.energies[i], self.n_steps)
-            gradient *= (1 - _MOMENTUM) * learning_rate * self.reaches[i] / norm
-            if i == len(gradients) - 1:
+            is_gain = i == len(gradients) - 1
+            pace = (1 - _MOMENTUM) * (
+                min(learning_rate, _MAX_GAIN_RATE) if is_gain else learning_rate
+            )
+            gradient *= pace * self.reaches[i] / norm
+            if is_gain:
                 # Among many features, one could otherwise take the whole step.
-                limit = 2 * (1 - _MOMENTUM) * learning_rate
-                gradient = -at_least(-at_least(gradient, -limit), -limit)
+                gradient = namespace(gradient).clip(gradient, -2 * pace, 2 * pace)
             self.velocities[i] *= _MOMENTUM
             self.velocities[i] += gradient
             self.parameters[i] -= self.velocities[i]

@@ -4,7 +4,7 @@ They make training independent of each feature's unit and offset. Results are gi
 the user's coordinates.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,15 +17,20 @@ from skdropml._common.arrays import (
     as_dense_floats,
     as_floats,
     move_to,
-    namespace,
     scale_columns,
 )
 from skdropml._common.threads import Workers
-from skdropml.metric.tune import T
 
 # Wider data stays sparse in a batch, and gets no d×d array by default.
 MAX_NARROW_FEATURES = 2048
 _DAMPED_DIRECTIONS = 64
+_SPAN_SHARE = 0.1
+_RELEVANCE_POWER = 0.375
+
+
+def stays_sparse(X: Rows) -> bool:
+    """Tell whether batches of ``X`` are too wide to be made dense."""
+    return sp.issparse(X) and X.shape[1] > MAX_NARROW_FEATURES
 
 
 @dataclass
@@ -38,13 +43,17 @@ class Frame:
     damping: Array
 
     def apply(self, X: Rows) -> Rows:
-        """Convert a batch to float32 coordinates. A wide sparse one is not centred."""
-        if sp.issparse(X) and X.shape[1] > MAX_NARROW_FEATURES:
-            return scale_columns(as_floats(X), self.scale).astype(np.float32)
+        """Convert a batch to these coordinates. A wide sparse one is not centred."""
+        if stays_sparse(X):
+            return scale_columns(as_floats(X), self.scale).astype(self.basis.dtype)
         X = as_dense_floats(X)
         Z = X - move_to(self.center, X, X.dtype)
         Z *= move_to(self.scale, X, X.dtype)
-        return move_to(Z, X, namespace(X).float32)
+        return move_to(Z, X, self.basis.dtype)
+
+    def beside(self, like: Rows) -> "Frame":
+        """Move the preconditioner to the library and the device of ``like``."""
+        return replace(self, basis=move_to(self.basis, like), damping=move_to(self.damping, like))
 
     def precondition(self, gradient: Array, workers: Workers) -> Array:
         """Damp a gradient, in place, along the directions in which classes spread most.
@@ -60,8 +69,9 @@ class Frame:
 class Sample:
     """Rows on the host, with the groups that should be close: classes, or similar pairs."""
 
-    def __init__(self, X: Rows, groups: np.ndarray) -> None:
-        is_wide = sp.issparse(X) and X.shape[1] > MAX_NARROW_FEATURES
+    def __init__(self, X: Rows, groups: np.ndarray, dtype: type) -> None:
+        self.dtype = dtype  # of training
+        is_wide = stays_sparse(X)
         self.X = (as_floats(X) if is_wide else as_dense_floats(X)).astype(float)
         self.center = np.zeros(X.shape[1])
         n_rows, self.n_groups = len(groups), groups.max() + 1
@@ -90,15 +100,15 @@ class Sample:
 
     def scatters(self, scale: np.ndarray) -> tuple[LinearOperator, LinearOperator]:
         """Get the within- and the between-group covariance of the scaled rows, as operators."""
-        Z = aslinearoperator(scale_columns(self.X, scale * self.spans).astype(np.float32))
-        averager, members = self._averager.astype(np.float32), self._members.astype(np.float32)
+        Z = aslinearoperator(scale_columns(self.X, scale * self.spans).astype(self.dtype))
+        averager, members = self._averager.astype(self.dtype), self._members.astype(self.dtype)
 
         def covariance(part: Any) -> LinearOperator:
             def multiply(vectors: np.ndarray) -> np.ndarray:
                 rows = Z @ vectors
                 return Z.T @ part(rows, members.T @ (averager @ rows)) / Z.shape[0]
 
-            return LinearOperator((Z.shape[1],) * 2, multiply, matmat=multiply, dtype=np.float32)
+            return LinearOperator((Z.shape[1],) * 2, multiply, matmat=multiply, dtype=self.dtype)
 
         within = covariance(lambda rows, means: rows - means)
         return within, covariance(lambda rows, means: means - rows.mean(axis=0))
@@ -113,30 +123,34 @@ def leading_directions(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Estimate the largest eigenvalues of a covariance, and their vectors as columns."""
     size = operator.shape[0]
-    basis = rng.standard_normal((size, min(count + 8, size)), np.float32)
+    basis = rng.standard_normal((size, min(count + 8, size))).astype(operator.dtype)
     for _ in range(2):
         basis = np.linalg.qr(operator @ basis)[0]
     values, vectors = np.linalg.eigh((basis.T @ (operator @ basis)).astype(float))
     vectors = (basis @ vectors)[:, ::-1][:, :count]
     signs = np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(vectors.shape[1])])
-    return values[::-1][:count].clip(0), (vectors * signs).astype(np.float32)
+    return values[::-1][:count].clip(0), (vectors * signs).astype(operator.dtype)
 
 
-def measure_frame(sample: Sample, is_linear: bool, rng: np.random.Generator) -> Frame:
+def measure_frame(sample: Sample, rng: np.random.Generator) -> Frame:
     """Standardise the features, and favour those that tell the groups apart."""
     n_rows = sample.X.shape[0]
     variances, separations = sample.variances()
     # A share of the span keeps a feature that is nearly always the same from being blown up.
-    scale = 1 / (np.sqrt(variances) + T["span"])
-    chance = (sample.n_groups - 1) / max(n_rows - 1, 1)
-    evidence = (
-        np.maximum(separations - chance, 0) + T["doubt"] * np.sqrt(2 * sample.n_groups) / n_rows
-    )
-    scale *= (evidence + 0.3 * evidence.mean()) ** (T["fisher"] / 2)
+    if sp.issparse(sample.X):
+        # In text and the like all features are rare, and a rare one can never show much evidence.
+        scale = 1 / (np.sqrt(variances) + _SPAN_SHARE / 10)
+    else:
+        chance = (sample.n_groups - 1) / max(n_rows - 1, 1)
+        standard_error = np.sqrt(2 * sample.n_groups) / n_rows
+        evidence = np.maximum(separations - chance, 0) + standard_error
+        # Features that matter only together show no evidence, so none is switched off.
+        relevance = (evidence + 0.3 * evidence.mean()) ** _RELEVANCE_POWER
+        scale = relevance / (np.sqrt(variances) + _SPAN_SHARE)
     scale /= np.sqrt(np.mean(variances * scale**2)) or 1.0
     mean_within = np.mean(variances * scale**2 * (1 - separations))
     scale /= sample.spans
     spreads, basis = leading_directions(sample.scatters(scale)[0], _DAMPED_DIRECTIONS, rng)
-    spreads += max(T["shr"] * mean_within, 1e-3)
-    damping = 1 - (spreads[-1] / spreads) ** T["pre"]
-    return Frame(sample.center, scale, basis, damping.astype(np.float32))
+    spreads += max(0.1 * mean_within, 1e-3)
+    damping = 1 - np.sqrt(spreads[-1] / spreads)
+    return Frame(sample.center, scale, basis, damping.astype(sample.dtype))

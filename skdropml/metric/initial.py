@@ -6,9 +6,9 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
 from skdropml.metric.frame import Frame, Sample, leading_directions
-from skdropml.metric.tune import T
 
 INITS = {"auto", "identity", "pca", "lda", "random"}
+_BETWEEN_WEIGHT = 4
 
 
 def initial_linear_map(
@@ -26,13 +26,13 @@ def initial_linear_map(
     if init != "lda":
         # "auto" lets the directions that separate the classes come first.
         return leading_directions(
-            within + (1 if init == "pca" else T["boost"]) * between, rank, rng
+            within + (1 if init == "pca" else _BETWEEN_WEIGHT) * between, rank, rng
         )[1]
 
     def whiten(vectors: np.ndarray) -> np.ndarray:
         return vectors - (frame.basis * frame.damping) @ (frame.basis.T @ vectors)
 
-    whitener = LinearOperator(between.shape, whiten, matmat=whiten, dtype=np.float32)
+    whitener = LinearOperator(between.shape, whiten, matmat=whiten, dtype=sample.dtype)
     # A trace of the rest orders the directions beyond those that the classes span.
     whitened = whitener @ (between + 1e-3 * within) @ whitener
     return whiten(leading_directions(whitened, rank, rng)[1])

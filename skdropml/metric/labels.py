@@ -53,6 +53,6 @@ def merge_classes(known: np.ndarray, new: np.ndarray) -> np.ndarray:
 
 
 def number_by_appearance(labels: np.ndarray) -> np.ndarray:
-    """Number the classes in the order in which they appear, so that their names do not matter."""
+    """Encode the classes in the order in which they appear, so that their names do not matter."""
     _, first_rows, codes = np.unique(labels, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(first_rows)).astype(np.int32)[codes]

@@ -18,6 +18,7 @@ from skdropml._common.arrays import (
     Rows,
     float_dtype,
     is_dask,
+    location,
     map_arrays,
     namespace,
     row_dots,
@@ -37,9 +38,9 @@ from skdropml._common.validation import (
     check_rows,
     require_finite_rows,
     require_memory,
+    require_same_location,
     validate_rows,
 )
-from skdropml.metric.choices import check_structure
 from skdropml.metric.constraints import Constraints, best_threshold, check_indices, check_similar
 from skdropml.metric.dropout import RULES
 from skdropml.metric.embedding import Layers, distance, embed
@@ -48,6 +49,7 @@ from skdropml.metric.labels import check_labels, merge_classes
 from skdropml.metric.reservoir import Reservoir
 from skdropml.metric.sampling import ClassLabels, Supervision
 from skdropml.metric.stream import Stream
+from skdropml.metric.structure import check_structure
 from skdropml.metric.training import Training
 
 _AUTO = StrOptions({"auto"})
@@ -80,7 +82,8 @@ class DropoutMetricLearner(Transformer):
         - ``"auto"``: ``"units"``, or none where rows are many for the features.
     dropout_rate : float or "auto", default="auto"
         A probability for ``"units"`` and the Frobenius rules, a threshold on M for the L1 rules,
-        and a variance for ``"trace"``. The last two refer to standardised features.
+        and a variance for ``"trace"``. The last two refer to standardised features. A network
+        drops its inputs at half the rate.
     loss : {"auto", "softmax", "hinge"}, default="auto"
         The log of the softmax(-d²) mass on a row's own class, or the hinge on triplets.
         ``"auto"`` is ``"hinge"`` for the projected solver, and else ``"softmax"``.
@@ -90,7 +93,7 @@ class DropoutMetricLearner(Transformer):
         on M, and else ``"factored"``.
     hidden_layer_sizes : sequence of int, default=()
         The sizes of the ReLU layers. With none, the metric is linear.
-    l2_penalty : float, default=0.0
+    l2_penalty : float, default=0.0001
         The weight of half the squared norm of L, of M or of the network's weights, for
         standardised features.
     n_neighbors : int, default=3
@@ -101,8 +104,8 @@ class DropoutMetricLearner(Transformer):
         The rows or constraints whose loss a step lowers. Rows are compared with a pool that
         may hold further rows, up to 1,024 in all.
     max_iter : int or "auto", default="auto"
-        The passes over the rows or constraints. ``"auto"`` is 120 to 400 steps for a linear
-        metric, and 30 passes, within 300 to 6,000 steps, for a network.
+        The passes over the rows or constraints. ``"auto"`` is 150 to 400 steps for a linear
+        metric, and 50 passes, within 300 to 6,000 steps, for a network.
     early_stopping : bool, default=False
         Whether to hold out a part, stop when its loss no longer falls, and restore the best state.
         Not used by :meth:`partial_fit`.
@@ -153,6 +156,8 @@ class DropoutMetricLearner(Transformer):
         Each step's loss.
     validation_curve_ : list of float
         The held-out loss at each check. Empty without ``early_stopping``.
+    validation_steps_ : list of int
+        The step of each of those checks.
     n_iter_ : int
         The passes begun. Each call of :meth:`partial_fit` is one.
     n_steps_ : int
@@ -205,6 +210,11 @@ class DropoutMetricLearner(Transformer):
         "random_state": ["random_state"],
     }
 
+    n_iter_: int
+    loss_curve_: list[float]
+    _stream: dict[str, Any]
+    _reservoir: list[Any]
+
     def __init__(
         self,
         n_components: int | None = None,
@@ -214,7 +224,7 @@ class DropoutMetricLearner(Transformer):
         loss: str = "auto",
         solver: str = "auto",
         hidden_layer_sizes: Sequence[int] | int = (),
-        l2_penalty: float = 0.0,
+        l2_penalty: float = 1e-4,
         n_neighbors: int = 3,
         learning_rate: float | str = "auto",
         batch_size: int | str = "auto",
@@ -369,7 +379,7 @@ class DropoutMetricLearner(Transformer):
             self.loss_curve_ = list(self.loss_curve_)
 
             def on_step(training: Training, loss: float) -> bool:
-                self.n_steps_ += 1
+                self.n_steps_ = training.n_steps
                 self.loss_curve_.append(loss)
                 report(loss)
                 if self.callback is None:
@@ -378,19 +388,19 @@ class DropoutMetricLearner(Transformer):
                 return asks_to_stop(self.callback, self)
 
             rng = np.random.default_rng([self._seed, self.n_iter_, self.n_steps_])
-            training = Training(parameters, rng, workers, on_step)
+            training = Training(parameters, rng, workers, on_step, self.n_steps_)
             if goes_on:
                 training.resume(self._model, X)
             yield X, training
 
     def _forget(self) -> None:
         for name in ("components_", "coefs_", "intercepts_", "classes_", "threshold_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         self._seed = draw_seed(self.random_state)
         self.n_iter_ = self.n_steps_ = 0
-        self.loss_curve_: list[float] = []
-        self._stream: dict[str, Any] = {}
-        self._reservoir: list[Any] = []
+        self.loss_curve_ = []
+        self._stream = {}
+        self._reservoir = []
 
     def _run(self, training: Training, supervision: Supervision) -> None:
         steps_before = self.n_steps_
@@ -413,7 +423,9 @@ class DropoutMetricLearner(Transformer):
         self.n_components_ = plan.rank
         self.dropout_, self.dropout_rate_ = plan.objective.dropout, plan.objective.rate
         self.loss_, self.solver_ = plan.objective.loss, plan.solver
-        self.validation_curve_ = training.validation_curve
+        self.validation_curve_ = list(training.checks.values())
+        self.validation_steps_ = list(training.checks)
+        self._location = location(like)
         self._model = model.to_state()
 
     def _layers(self) -> Layers:
@@ -441,6 +453,7 @@ class DropoutMetricLearner(Transformer):
     def _embed(self, X: Any) -> Rows:
         task = self._layers(), self.n_jobs
         X = validate_rows(self, X, reset=False)
+        require_same_location(self, X)
         return map_blocks(embed, task, X, self._n_features_out) if is_dask(X) else embed(task, X)
 
     def score(self, X: Any, y: Any) -> float:

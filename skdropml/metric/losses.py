@@ -7,7 +7,6 @@ import math
 
 from skdropml._common.arrays import Array, at_least, device, namespace, row_dots
 from skdropml.metric.comparisons import FAR
-from skdropml.metric.tune import T
 
 # Added to the mass on an anchor's own class, so that a mislabelled row has a bounded loss.
 MASS_FLOOR = 0.15
@@ -23,10 +22,10 @@ def softmax_loss(distances: Array, is_near: Array, n_neighbors: int) -> tuple[fl
     weights = xp.exp(at_least(distances, -_LARGEST_GAP))
     totals = xp.sum(weights, axis=1)
     masses = row_dots(weights, is_near) / totals
-    floored = masses + T["eps"]
+    floored = masses + MASS_FLOOR
     weights *= is_near - masses[:, None]
     weights *= (1 / (totals * floored * distances.shape[0]))[:, None]
-    return math.log1p(T["eps"]) - float(xp.mean(xp.log(floored))), weights
+    return math.log1p(MASS_FLOOR) - float(xp.mean(xp.log(floored))), weights
 
 
 def hinge_loss(distances: Array, is_near: Array, n_neighbors: int) -> tuple[float, Array]:

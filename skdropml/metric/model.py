@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import scipy.sparse as sp
 
 from skdropml._common.arrays import (
     Array,
     Rows,
     copy_of,
+    float_dtype,
     is_on_host,
     map_arrays,
     move_to,
@@ -21,13 +21,14 @@ from skdropml._common.threads import Workers
 from skdropml._common.validation import require_memory
 from skdropml.metric.choices import Plan
 from skdropml.metric.factored import FactoredSolver
-from skdropml.metric.frame import MAX_NARROW_FEATURES, Frame, Sample, measure_frame
+from skdropml.metric.frame import Frame, Sample, measure_frame, stays_sparse
 from skdropml.metric.initial import initial_linear_map, initial_network
 from skdropml.metric.projected import ProjectedSolver
-from skdropml.metric.sampling import Batch, ClassLabels, Supervision
+from skdropml.metric.sampling import Batch, Supervision
 
 _SOLVERS: dict[str, Any] = {"factored": FactoredSolver, "projected": ProjectedSolver}
 MAX_WEIGHTS = 2**28
+_SMALL_ENTRIES = 2**17
 _SAMPLE_ROWS = 8192
 _SAMPLE_ENTRIES = 2**22
 
@@ -53,26 +54,28 @@ class Model:
         sizes = [n_features, *plan.hidden_sizes, plan.rank]
         _require_room(sizes, plan, supervision.size)
         size = _SAMPLE_ROWS
-        if not (sp.issparse(like) and n_features > MAX_NARROW_FEATURES):
+        if not stays_sparse(like):
             size = min(size, max(_SAMPLE_ENTRIES // n_features, 256))
         rows, groups = supervision.groups(size, rng)
-        sample = Sample(rows if is_on_host(rows) else to_numpy(rows), groups)
-        frame = measure_frame(sample, not plan.hidden_sizes, rng)
+        # Float64 where it costs little; the noise of sampling dwarfs float32's anyway.
+        is_small = supervision.n_rows * n_features <= _SMALL_ENTRIES and not plan.hidden_sizes
+        dtype = (
+            np.float64 if is_small and float_dtype(like) == namespace(like).float64 else np.float32
+        )
+        sample = Sample(rows if is_on_host(rows) else to_numpy(rows), groups, dtype)
+        frame = measure_frame(sample, rng)
         if plan.hidden_sizes:
             weights = initial_network(sizes, rng)
         else:
             rank = n_features if plan.solver == "projected" else plan.rank
             weights = [initial_linear_map(init, rank, sample, frame, rng)]
-        weights = [move_to(np.ascontiguousarray(layer, np.float32), like) for layer in weights]
-        frame = Frame(
-            frame.center, frame.scale, move_to(frame.basis, like), move_to(frame.damping, like)
-        )
-        if supervision.size > 1 or not isinstance(supervision, ClassLabels):
-            X, comparison = next(supervision.batches(plan, rng))
-            points = FactoredSolver.start(weights).points(frame.apply(X), workers)
-            weights[-1] *= (
-                comparison.calibrate(to_numpy(comparison.distances(*points, workers))) ** 0.5
-            )
+        weights = [move_to(np.ascontiguousarray(layer, dtype), like) for layer in weights]
+        frame = frame.beside(like)
+        X, comparison = next(supervision.batches(plan, rng))
+        points = FactoredSolver.start(weights).points(frame.apply(X), workers)
+        factor = comparison.calibrate(to_numpy(comparison.distances(*points, workers)))
+        # A random network's neighbours mean little, so it starts with a wider view.
+        weights[-1] *= factor**0.5 / (2 if plan.hidden_sizes else 1)
         return cls(frame, _SOLVERS[plan.solver].start(weights))
 
     def step(
@@ -113,8 +116,7 @@ class Model:
     @classmethod
     def from_state(cls, state: dict[str, Any], like: Rows) -> Self:
         """Copy a saved model to where ``like`` is."""
-        frame = Frame(**state["frame"])
-        frame.basis, frame.damping = move_to(frame.basis, like), move_to(frame.damping, like)
+        frame = Frame(**state["frame"]).beside(like)
         fields = map_arrays(lambda array: copy_of(move_to(array, like)), state["solver"])
         return cls(frame, _SOLVERS[state["name"]](**fields))
 

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from skdropml._common.arrays import Rows, as_dense_floats, as_floats, to_numpy
 from skdropml._common.blocks import stack
-from skdropml.metric.frame import MAX_NARROW_FEATURES
+from skdropml.metric.frame import stays_sparse
 from skdropml.metric.labels import number_by_appearance
 
 
@@ -22,7 +22,7 @@ class Reservoir(NamedTuple):
     @classmethod
     def of(cls, X: Rows, y: np.ndarray) -> "Reservoir":
         """Hold a chunk."""
-        if sp.issparse(X) and X.shape[1] > MAX_NARROW_FEATURES:
+        if stays_sparse(X):
             X = as_floats(X)
             bounds = X.indptr[1:-1]
             contents = zip(

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 from skdropml.metric.reservoir import Reservoir
-from skdropml.metric.tune import T
 
 # The size of the pieces in which a long chunk enters the reservoir.
 PIECE_ROWS = 512
+_ROWS_PER_STEP = 64
 _CATCH_UP_STEPS = 40
+_HALVING_STEPS = 50
 
 
 @dataclass
@@ -33,14 +34,14 @@ class Stream:
     def note_restart(self, reservoir: Reservoir, n_classes: int) -> None:
         """Record a fresh start, and owe it the steps that bring it up to date."""
         self.rows_at_start, self.classes_at_start = len(reservoir.y), n_classes
-        self.n_unspent = max(self.n_unspent, _CATCH_UP_STEPS * T["per"])
+        self.n_unspent = max(self.n_unspent, _CATCH_UP_STEPS * _ROWS_PER_STEP)
 
     def take_steps(self) -> int:
         """Spend the rows that have arrived on steps."""
-        n_steps, self.n_unspent = divmod(self.n_unspent, T["per"])
+        n_steps, self.n_unspent = divmod(self.n_unspent, _ROWS_PER_STEP)
         return n_steps
 
 
 def stream_pace(n_steps: int) -> float:
     """Slow down without a horizon, but never so far that a late class cannot be learned."""
-    return min((n_steps + 1) / 5, max(1 / (1 + n_steps / T["slr"]), 0.05))
+    return min((n_steps + 1) / 5, max(1 / (1 + n_steps / _HALVING_STEPS), 0.05))

@@ -14,7 +14,7 @@ from skdropml._common.threads import Workers
 from skdropml.metric.choices import Plan, make_plan
 from skdropml.metric.model import Model
 from skdropml.metric.reservoir import Reservoir
-from skdropml.metric.sampling import ClassLabels, Supervision, fetch
+from skdropml.metric.sampling import Batch, ClassLabels, Supervision, fetch
 from skdropml.metric.stream import PIECE_ROWS, Stream, stream_pace
 
 _WARM_UP_STEPS = 5
@@ -30,9 +30,10 @@ class Training:
     workers: Workers
     # Called with each step's loss. It returns True to stop.
     on_step: Callable[["Training", float], bool]
+    n_steps: int
     model: Model | None = None
     plan: Plan = field(init=False)
-    validation_curve: list[float] = field(default_factory=list)
+    checks: dict[int, float] = field(default_factory=dict)  # held-out losses, by step
 
     def resume(self, state: dict[str, Any], like: Rows) -> None:
         """Go on from a saved model, if the parameters still describe it."""
@@ -49,6 +50,11 @@ class Training:
     def _start(self, supervision: Supervision) -> Model:
         return Model.start(supervision, self.plan, self.parameters["init"], self.rng, self.workers)
 
+    def _step(self, model: Model, batch: Batch, pace: float) -> bool:
+        loss = model.step(batch, self.plan, pace, self.rng, self.workers)
+        self.n_steps += 1
+        return self.on_step(self, loss)
+
     def run(self, supervision: Supervision) -> None:
         """Train at a pace that falls to zero, and with early stopping go back to the best state."""
         parameters, held_out = self.parameters, None
@@ -64,10 +70,10 @@ class Training:
             itertools.islice(supervision.batches(plan, self.rng), plan.n_steps)
         ):
             pace = min((step + 1) / _WARM_UP_STEPS, 1) * (1 - step / plan.n_steps)
-            is_over = self.on_step(self, model.step(batch, plan, pace, self.rng, self.workers))
+            is_over = self._step(model, batch, pace)
             if held_out and (is_over or (plan.n_steps - 1 - step) % check_interval == 0):
-                self.validation_curve.append(model.evaluate(held_out, plan, self.workers))
-                is_over |= plateau.is_reached(self.validation_curve[-1], model.to_state())
+                self.checks[self.n_steps] = loss = model.evaluate(held_out, plan, self.workers)
+                is_over |= plateau.is_reached(loss, model.to_state())
             if is_over:
                 break
         if plateau.best_state is not None:
@@ -107,6 +113,6 @@ class Training:
         stream.is_settled |= is_full
         for batch in itertools.islice(labels.batches(self.plan, self.rng), n_steps):
             pace = stream_pace(self.model.solver.n_steps)
-            if self.on_step(self, self.model.step(batch, self.plan, pace, self.rng, self.workers)):
+            if self._step(self.model, batch, pace):
                 return True
         return False

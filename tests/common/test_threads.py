@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from skdropml import sparse_encode
+from skdropml import SparseCoder
 from skdropml._common.threads import start_workers
 from skdropml.coding import active_set
 from tests.coding.problems import easy_problem
@@ -69,7 +69,7 @@ def test_ctrl_c_reaches_a_call_in_the_middle_of_a_row(n_jobs, monkeypatch):
 
     monkeypatch.setattr(active_set, "advance", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        sparse_encode(X, D, alpha=1e-6, n_jobs=n_jobs)
+        SparseCoder(D, transform_alpha=1e-6, n_jobs=n_jobs).transform(X)
     assert not any(calls)
     assert threading.active_count() <= n_threads
 

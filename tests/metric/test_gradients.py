@@ -71,7 +71,7 @@ def test_trace_dropout_adds_the_gradient_of_the_trace_on_average(kind, rng):
         objective = Objective("hinge", 1, 0.0, dropout, 0.5)
         return solver.gradients(Z, Triplets(), objective, rng, Workers(1))[1][0]
 
-    extra = np.mean([gradient("trace") for _ in range(4000)], axis=0) - gradient(None)
+    extra = np.mean([gradient("trace") for _ in range(20000)], axis=0) - gradient(None)
     points = solver.points(Z, Workers(1))
     pull = (
         Objective("hinge", 1, 0.0, None, 0.0).weigh(Triplets(), *points, Workers(1))[1][:, 0].sum()

@@ -5,6 +5,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from sklearn.datasets import make_circles
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.neighbors import NearestNeighbors
 
 from skdropml.metric.dropout import RULES
@@ -52,7 +53,9 @@ def test_units_and_offsets_do_not_change_the_neighbours(factor, offset):
 def test_correlated_features(rng):
     X, y = hidden_classes(1200)
     data = halves(X + 5 * rng.normal(size=(1200, 2)) @ rng.normal(size=(2, 20)), y)
-    assert error(learner().fit(*data[:2]), *data) < 0.1 < 0.4 < error(None, *data)
+    # The classes are Gaussian with one covariance, so LDA is the best that can be done.
+    best = error(LinearDiscriminantAnalysis().fit(*data[:2]), *data)
+    assert error(learner().fit(*data[:2]), *data) < 1.3 * best < 0.5 * error(None, *data)
 
 
 def test_thousands_of_classes_of_two_rows(rng):

@@ -14,7 +14,7 @@ def reconstruct(
     out: np.ndarray,
     norms: np.ndarray,
 ) -> None:
-    """Add each code times the dictionary to ``out``, and its L1 and squared L2 norm to ``norms``."""
+    """Add each code's reconstruction to ``out``, and its L1 and squared L2 norm to ``norms``."""
     for row in range(sizes.shape[0]):
         for i in range(sizes[row]):
             atom, coef = atoms[row, i], out.dtype.type(coefs[row, i])

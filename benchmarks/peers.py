@@ -1,0 +1,64 @@
+"""The peers behind one convention. Each returns its seconds and its result, rows as samples.
+
+Conversions to and from a peer's own layout are not timed.
+"""
+
+import pickle
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from joblib import cpu_count
+
+from benchmarks.report import best_time, timed
+
+THREADS = cpu_count()
+
+
+def spams_codes(function, X, D, **keywords):
+    import spams
+
+    arguments = [np.asfortranarray(np.nan_to_num(X).T), np.asfortranarray(D.T, X.dtype)]
+    if function.endswith("Mask"):
+        arguments.append(np.asfortranarray(~np.isnan(X).T))
+    seconds, codes = best_time(getattr(spams, function), *arguments, numThreads=THREADS, **keywords)
+    return seconds, codes.T.toarray()
+
+
+def spams_dictionary(X, n_atoms, alpha, n_batches, positive=False):
+    import spams
+
+    settings = {"K": n_atoms, "lambda1": alpha, "iter": n_batches, "batchsize": 512}
+    settings |= {"posAlpha": positive, "posD": positive, "numThreads": THREADS, "verbose": False}
+    seconds, D = timed(spams.trainDL, np.asfortranarray(X.T), **settings)
+    return seconds, D.T
+
+
+def sklearn_codes(X, D, algorithms, **keywords):
+    """Take the fastest of some algorithms, with one job or all."""
+    from sklearn.decomposition import sparse_encode
+
+    runs = [
+        best_time(sparse_encode, X, D, algorithm=algorithm, n_jobs=n_jobs, budget=0.2, **keywords)
+        for algorithm in algorithms
+        for n_jobs in (1, THREADS)
+    ]
+    return min(runs, key=lambda run: run[0])
+
+
+def dictlearn_omp(X, D, n_nonzero):
+    from dictlearn import sparse_encode
+
+    return best_time(sparse_encode, X, D, algorithm="omp", n_nonzero_coefs=n_nonzero)
+
+
+def old_peer(python, name, *arguments):
+    """Fit a metric learner that needs an older scikit-learn. Return its seconds and its L."""
+    with tempfile.TemporaryDirectory() as folder:
+        exchange = Path(folder, "exchange.pickle")
+        exchange.write_bytes(pickle.dumps(arguments))
+        subprocess.run(
+            [python, Path(__file__).with_name("old_peers.py"), name, exchange], check=True
+        )
+        return pickle.loads(exchange.read_bytes())
