@@ -5,6 +5,7 @@ import importlib
 import os
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 # Each is a function in a module of the suites folder.
@@ -46,6 +47,8 @@ def main():
     options = parser.parse_args()
     give_every_openblas_the_same_kernel()  # before NumPy is imported
     os.environ["SCIPY_ARRAY_API"] = "1"
+    os.environ["PYTHONWARNINGS"] = "ignore"  # scikit-learn's jobs warn for each row
+    warnings.filterwarnings("ignore", module="sklearn")
     for name in options.suites:
         print(f"\n## {name}", flush=True)
         getattr(importlib.import_module(f"benchmarks.suites.{modules[name]}"), name)(options)

@@ -73,8 +73,11 @@ def test_dictionary_learning(parameters, move):
     learner = OnlineDictionaryLearner(dict_init=start, max_iter=8, random_state=0, **parameters)
     expected, rows = mean_objective(clone(learner).fit(X), X), move(X)
     back(learner.fit(rows).partial_fit(rows).components_, rows)
-    learner.components_ = to_numpy(learner.components_)
-    assert mean_objective(learner, X) == pytest.approx(expected, rel=0.01, abs=1e-3)
+    with pytest.raises(ValueError, match="same namespace"):
+        learner.transform(X)
+    with config_context(array_api_dispatch=False):
+        learner.components_ = to_numpy(learner.components_)
+        assert mean_objective(learner, X) == pytest.approx(expected, rel=0.01, abs=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,16 @@ def _blas_libraries() -> list[Any]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Free one large block, after which glibc reuses smaller ones.
+
+    Until then it hands each step's temporaries back to the system, and faulting them in again
+    takes longer than computing on them.
+    """
+    np.empty(2**24, np.uint8)
+
+
 class _BlasLimit:
     """The limit is global to the process: the first caller sets it, and the last lifts it."""
 
@@ -145,6 +155,7 @@ class Workers:
 @contextmanager
 def start_workers(n_jobs: int | None) -> Iterator[Workers]:
     """Provide ``n_jobs`` threads; for ``None``, as many as BLAS is allowed."""
+    _keep_freed_memory()
     with _BLAS_LIMIT.held() as allowed:
         if n_jobs is None:
             n_jobs = allowed

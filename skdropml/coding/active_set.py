@@ -21,6 +21,7 @@ from skdropml.coding.settings import Settings
 MAX_GRAM_BYTES = 2**28
 # Rows that advance together each hold a factor, and may not need more than this between them.
 _MAX_FACTOR_BYTES = 2**26
+_MASKED_ROWS_AT_ONCE = 256  # so that their state stays in the cache between passes
 _FIRST_CAPACITY = 56
 _PURSUIT_RULES = {"omp": pursuit.OMP, "ormp": pursuit.ORMP, "lars": pursuit.LARS}
 # Passes over the atoms that a row takes, roughly: each costs as much as a row of the Gram matrix.
@@ -85,6 +86,10 @@ class ActiveSetSolver:
     def _transposed(self) -> np.ndarray:
         return np.ascontiguousarray(self._atoms.unit.T)
 
+    @functools.cached_property
+    def _squares(self) -> np.ndarray:
+        return np.square(self._atoms.unit)
+
     def solve(self, X: Rows, workers: Workers) -> ListCodes:
         """Code a chunk of floats, dense or CSR."""
         problem = self._problem if len(self._problem.gram) else self._on_demand
@@ -100,13 +105,16 @@ class ActiveSetSolver:
             raise ValueError("Input X contains values so large that their squares overflow.")
         is_observed = is_observed > 0
         is_complete = is_observed.all(axis=1)
-        if not is_complete.any():
-            return self._solve_rows(self._on_demand, X, norms, is_observed, workers)
         codes = self._empty_codes(len(X))
-        whole, holed = np.flatnonzero(is_complete), np.flatnonzero(~is_complete)
-        codes.replace_rows(whole, self._solve_rows(problem, X[whole], norms[whole], None, workers))
-        masked = X[holed], norms[holed], is_observed[holed]
-        codes.replace_rows(holed, self._solve_rows(self._on_demand, *masked, workers))
+        if len(rows := np.flatnonzero(is_complete)):
+            codes.replace_rows(rows, self._solve_rows(problem, X[rows], norms[rows], None, workers))
+        holed = np.flatnonzero(~is_complete)
+        for part in slices_of(len(holed), _MASKED_ROWS_AT_ONCE):
+            rows = holed[part]
+            codes.replace_rows(
+                rows,
+                self._solve_rows(self._on_demand, X[rows], norms[rows], is_observed[rows], workers),
+            )
         return codes
 
     def _empty_codes(self, n_rows: int) -> ListCodes:
@@ -208,7 +216,7 @@ class ActiveSetSolver:
         energies = memory[0]
         energies[:] = 1
         if is_observed is not None:
-            seen = is_observed.astype(self._dtype) @ np.square(self._atoms.unit).T
+            seen = is_observed.astype(self._dtype) @ self._squares.T
             energies[:, :n_atoms] = np.maximum(seen, problem.epsilon**2)
         inverse_norms = np.ones(self._width)
         np.copyto(inverse_norms[:n_atoms], self._atoms.inverse_norms, where=self._atoms.norms > 0)

@@ -119,8 +119,7 @@ class BaseCoder(Transformer):
         return np.eye(n_features)
 
     def _prepare(self, X: Rows) -> tuple[Atoms, Settings]:
-        """Check the parameters and the dictionary for coding rows like ``X``."""
-        self._validate_params()
+        """Check the dictionary, and settle valid parameters, for coding rows like ``X``."""
         dictionary = self._checked_dictionary(X.shape[1])
         check_same_features(dictionary, X)
         # A copy, so that a change in place cannot reach an encoder that is kept.
@@ -141,6 +140,7 @@ class BaseCoder(Transformer):
             and (given is None or np.array_equal(given, kept.encoder.atoms.given))
         ):
             return kept.encoder
+        self._validate_params()
         atoms, settings = self._prepare(X)
         with start_workers(self.n_jobs) as workers:
             encoder = Encoder(atoms, settings, workers)
@@ -166,6 +166,7 @@ class BaseCoder(Transformer):
         X = validate_rows(self, X, reset=False)
         require_same_location(self, X)
         if is_dask(X):
+            self._validate_params()
             n_columns = len(self._prepare(X)[0].norms) * (1 + self.split_sign)
             meta = sp.csr_matrix((0, 0)) if self.sparse_output else None
             return map_blocks(BaseCoder._encode, self, X, n_columns, meta)
@@ -230,6 +231,7 @@ class BaseCoder(Transformer):
         """
         self._given_dictionary()
         X = validate_rows(self, X, reset=False)
+        self._validate_params()
         task = *self._prepare(X), self.n_jobs
         if is_dask(X):
             first_rows = dict(enumerate(block_starts(X)[:-1]))

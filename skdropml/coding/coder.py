@@ -149,7 +149,6 @@ class SparseCoder(BaseCoder):
         return self._record(X, reset=not hasattr(self, "n_features_in_"))
 
     def _record(self, X: Any, *, reset: bool) -> Self:
-        self._validate_params()
         with self._all_or_nothing():
             X = validate_rows(self, X, reset=reset)
             encoder = self._encoder(X)

@@ -64,6 +64,8 @@ class Encoder:
         n_atoms, n_features = self.atoms.unit.shape
         if not is_on_host(X):
             return _DEVICE_CHUNK // (4 * n_atoms + n_features * max(self.settings.n_nonzero, 4))
+        if self.settings.algorithm == "threshold":
+            return max(_HOST_CHUNK // (2 * max(n_atoms, n_features)), 64)
         if self.settings.algorithm in PROXIMAL:
             return max(_HOST_CHUNK // (16 * max(n_atoms, n_features)), 64)  # to stay in the cache
         worth_a_thread = 2 * WORK_PER_THREAD // ((n_atoms + 64) * (n_features + 256))

@@ -28,10 +28,12 @@ _STEPS_PER_CHECK = 10
 
 
 def soft_threshold(values: Array, threshold: Array, positive: bool) -> Array:
-    """Shrink values towards zero; with ``positive``, negative ones become zero."""
+    """Shrink values towards zero, perhaps in place. With ``positive``, none stays negative."""
     xp = namespace(values)
     if positive:
         return at_least(values - threshold, 0.0)
+    if xp is np:
+        return np.subtract(values, values.clip(-threshold, threshold), out=values)
     return values - xp.minimum(xp.maximum(values, -threshold), threshold)
 
 
@@ -47,7 +49,8 @@ class ThresholdSolver:
         """Code a chunk of floats."""
         X, _ = fill_with_zeros(X, self._settings)
         codes = soft_threshold(X @ self._dictionary.T, self._alpha, self._settings.positive)
-        codes /= 1 + self._settings.l2_penalty
+        if self._settings.l2_penalty:
+            codes /= 1 + self._settings.l2_penalty
         return DenseCodes(codes)
 
 

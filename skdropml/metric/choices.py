@@ -82,7 +82,7 @@ def make_plan(parameters: dict[str, Any], size: int, n_rows: int, n_features: in
         # With many rows for each feature it is safe to go further from the start.
         plenty = _ramp(n_rows / n_features, 4, 64)
         learning_rate = (0.12 if solver == "projected" else 0.04) * (1 + plenty)
-        n_steps = round(min(max(150 + 170 * plenty, 5 * steps_per_pass), 400))
+        n_steps = round(min(max(150 + 170 * plenty, 5 * steps_per_pass), 400, 20 + 1.5 * size))
     if not _is_auto(parameters["max_iter"]):
         n_steps = int(parameters["max_iter"]) * steps_per_pass
     objective = Objective(

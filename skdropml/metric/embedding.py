@@ -14,6 +14,7 @@ from skdropml._common.arrays import (
     float_dtype,
     is_on_host,
     move_to,
+    namespace,
     take_rows,
     zeros,
 )
@@ -32,7 +33,7 @@ def _last_hidden(values: Rows, weights: Sequence[Array], biases: Sequence[Array]
 
 def embed(task: tuple[Layers, int | None], X: Rows) -> Array:
     """Map rows through weights and biases, a chunk at a time, on ``n_jobs`` threads."""
-    layers, n_jobs = task
+    (layers, n_jobs), xp = task, namespace(X)
     weights, biases = ([move_to(part, X, float_dtype(X)) for part in parts] for parts in layers)
     if sp.issparse(X):
         weights[0] = np.ascontiguousarray(weights[0])
@@ -40,8 +41,11 @@ def embed(task: tuple[Layers, int | None], X: Rows) -> Array:
 
     def fill(rows: slice) -> None:
         values = as_floats(take_rows(X, rows))
-        require_finite(values)
-        out[rows, ...] = _last_hidden(values, weights, biases) @ weights[-1]
+        with np.errstate(invalid="ignore"):
+            out[rows, ...] = result = _last_hidden(values, weights, biases) @ weights[-1]
+        # A linear map passes on whatever is not finite, and its result is the smaller array.
+        if biases or not xp.all(xp.isfinite(result)):
+            require_finite(values)
 
     width = max(layer.shape[1] for layer in weights)
     if not sp.issparse(X):

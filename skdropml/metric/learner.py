@@ -104,7 +104,7 @@ class DropoutMetricLearner(Transformer):
         The rows or constraints whose loss a step lowers. Rows are compared with a pool that
         may hold further rows, up to 1,024 in all.
     max_iter : int or "auto", default="auto"
-        The passes over the rows or constraints. ``"auto"`` is 150 to 400 steps for a linear
+        The passes over the rows or constraints. ``"auto"`` is at most 400 steps for a linear
         metric, and 50 passes, within 300 to 6,000 steps, for a network.
     early_stopping : bool, default=False
         Whether to hold out a part, stop when its loss no longer falls, and restore the best state.

@@ -1,6 +1,6 @@
 """Losses. Each takes a comparison's distances, and returns its mean and their weights in it.
 
-The weights are the loss's derivatives. The distances are overwritten.
+The weights are the loss's derivatives. The arguments are overwritten.
 """
 
 import math
@@ -17,13 +17,14 @@ _LARGEST_GAP = 30.0
 def softmax_loss(distances: Array, is_near: Array, n_neighbors: int) -> tuple[float, Array]:
     """Compute -log of the mass that softmax(-d²) puts on the candidates that should be near."""
     xp = namespace(distances)
-    distances -= xp.min(distances, axis=1, keepdims=True)
     distances *= -1
+    distances -= xp.max(distances, axis=1, keepdims=True)
     weights = xp.exp(at_least(distances, -_LARGEST_GAP))
     totals = xp.sum(weights, axis=1)
     masses = row_dots(weights, is_near) / totals
     floored = masses + MASS_FLOOR
-    weights *= is_near - masses[:, None]
+    is_near -= masses[:, None]
+    weights *= is_near
     weights *= (1 / (totals * floored * distances.shape[0]))[:, None]
     return math.log1p(MASS_FLOOR) - float(xp.mean(xp.log(floored))), weights
 

@@ -126,7 +126,8 @@ def _require_room(sizes: list[int], plan: Plan, n_rows: int) -> None:
     advice = "Lower n_components or hidden_layer_sizes."
     if n_weights > MAX_WEIGHTS:
         raise ValueError(
-            f"A map of sizes {sizes} has {n_weights:,} weights, and the limit is {MAX_WEIGHTS:,}. {advice}"
+            f"A map of sizes {sizes} has {n_weights:,} weights, and the limit is "
+            f"{MAX_WEIGHTS:,}. {advice}"
         )
     require_memory(40 * n_weights, f"A map of sizes {sizes}", advice)
     pool_size = min(plan.pool_size, n_rows)

@@ -110,7 +110,7 @@ def test_early_stopping_ends_with_the_best_dictionary():
     X, _ = planted(150, noise=0.3)
     seen = []
     fitted = learner(early_stopping=True, callback=lambda m: seen.append(m.components_)).fit(X)
-    best = np.argmin(fitted.validation_curve_)
+    best = fitted.validation_steps_[np.argmin(fitted.validation_curve_)] - 1
     assert best < len(seen) - 1
     assert_array_equal(fitted.components_, seen[best])
 

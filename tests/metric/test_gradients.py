@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
 from skdropml._common.threads import Workers
@@ -71,7 +70,7 @@ def test_trace_dropout_adds_the_gradient_of_the_trace_on_average(kind, rng):
         objective = Objective("hinge", 1, 0.0, dropout, 0.5)
         return solver.gradients(Z, Triplets(), objective, rng, Workers(1))[1][0]
 
-    extra = np.mean([gradient("trace") for _ in range(20000)], axis=0) - gradient(None)
+    extras = np.array([gradient("trace") for _ in range(5000)]) - gradient(None)
     points = solver.points(Z, Workers(1))
     pull = (
         Objective("hinge", 1, 0.0, None, 0.0).weigh(Triplets(), *points, Workers(1))[1][:, 0].sum()
@@ -80,4 +79,6 @@ def test_trace_dropout_adds_the_gradient_of_the_trace_on_average(kind, rng):
     if kind == "linear":
         of_trace = 2 * np.exp(2 * solver.parameters[1])[:, None] * solver.parameters[0]
     assert pull > 0
-    assert_allclose(extra, 0.5 * pull * of_trace, atol=0.03)
+    standard_errors = extras.std(axis=0) / len(extras) ** 0.5
+    assert np.abs(0.5 * pull * of_trace).max() > 10 * standard_errors.max()
+    assert (np.abs(extras.mean(axis=0) - 0.5 * pull * of_trace) < 4 * standard_errors).all()

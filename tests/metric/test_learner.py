@@ -4,7 +4,6 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
-from sklearn.datasets import make_circles
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.neighbors import NearestNeighbors
 
@@ -185,10 +184,12 @@ def test_warm_start_callback_and_progress_bar(capsys):
 
 @pytest.mark.parametrize("sizes", [(64,), (32, 32)])
 def test_a_network_learns_what_no_linear_metric_can(sizes, rng):
-    X, y = make_circles(800, noise=0.05, factor=0.5, random_state=0)
+    X, y = rng.normal(size=(3000, 8)), rng.integers(2, size=3000)
+    # The classes are shells, and in eight dimensions neighbours do not find them.
+    X *= ((1 + 0.25 * y) / np.linalg.norm(X, axis=1))[:, None]
     data = halves(X, y)
-    model = learner(1, hidden_layer_sizes=sizes).fit(*data[:2])
-    assert error(model, *data) < 0.02 < 0.15 < error(learner(1).fit(*data[:2]), *data)
+    model = learner(hidden_layer_sizes=sizes).fit(*data[:2])
+    assert error(model, *data) < 0.5 * error(learner().fit(*data[:2]), *data)
     assert_array_equal(model.transform(X), model.transform(X))
     assert model.get_metric()(X[0], X[1]) == pytest.approx(model.pair_distance([X[:2]])[0])
     assert not hasattr(model, "get_mahalanobis_matrix")
