@@ -85,6 +85,7 @@ class ListCodes:
         pointers = np.concatenate([[0], np.cumsum(self.sizes)]).astype(np.int32)
         parts = self.coefs[filled].astype(self.dtype), self.atoms[filled].astype(np.int32), pointers
         matrix = sp.csr_array(parts, shape=(len(self.sizes), self.n_atoms))
+        matrix.eliminate_zeros()
         matrix.sort_indices()
         return matrix
 

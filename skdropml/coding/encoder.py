@@ -1,5 +1,6 @@
 """The one place where an algorithm's name becomes a solver, and rows become chunks."""
 
+import os
 import warnings
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
@@ -24,6 +25,8 @@ Result = TypeVar("Result")
 # Entries of a chunk's largest array.
 _HOST_CHUNK = 2**19
 _DEVICE_CHUNK = 2**28
+# This follows the machine and not n_jobs, on which results must not depend.
+_FEWEST_CHUNKS = min(max(os.cpu_count() or 2, 2), 8)
 
 
 class Solver(Protocol):
@@ -70,7 +73,7 @@ class Encoder:
             return max(_HOST_CHUNK // (16 * max(n_atoms, n_features)), 64)  # to stay in the cache
         worth_a_thread = 2 * WORK_PER_THREAD // ((n_atoms + 64) * (n_features + 256))
         largest = min(_HOST_CHUNK // max(n_atoms, n_features), max(512, 16 * worth_a_thread))
-        smallest = max(worth_a_thread, 16, -(-X.shape[0] // 4))
+        smallest = max(worth_a_thread, 16, -(-X.shape[0] // _FEWEST_CHUNKS))
         return min(smallest, max(largest, min(64, 16 * _HOST_CHUNK // n_features)))
 
     def encode(self, X: Rows, workers: Workers, *, split_sign: bool, sparse_output: bool) -> Rows:

@@ -15,9 +15,10 @@ from skdropml.dictionary.statistics import Statistics
 from skdropml.dictionary.summary import Request, Summary, summarize
 from skdropml.dictionary.updates import UPDATES, settle
 
-_FIRST_ROWS_PER_ATOM = 1.25
+_FIRST_ROWS_PER_ATOM = 0.75
+_SHORTEST_MEMORY = 320
 _MEMORY_GROWTH = 1 / 6
-_MOVES_PER_MEMORY = 3
+_MOVES_PER_MEMORY = 2.5
 _FEWEST_MOVED = 128
 # A new atom is judged only after the sums have had time to turn over.
 _MEMORIES_PER_REVIEW = 1.5
@@ -68,7 +69,7 @@ class Trainer:
 
     @property
     def _first_memory(self) -> float:
-        return _FIRST_ROWS_PER_ATOM * max(self.dictionary.shape[0], 256)
+        return max(_FIRST_ROWS_PER_ATOM * self.dictionary.shape[0], _SHORTEST_MEMORY)
 
     def memory(self) -> float:
         """Tell how many recent rows the sums stand for, under the automatic schedule.

@@ -1,13 +1,20 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from sklearn.exceptions import ConvergenceWarning
 
 from skdropml import sparse_encode
 from skdropml.coding import active_set
-from tests.coding.problems import assert_optimal, easy_problem, hard_problems, objective, unit
+from tests.coding.problems import (
+    assert_optimal,
+    easy_problem,
+    hard_problem,
+    hard_problems,
+    objective,
+    unit,
+)
 
 DTYPES = st.sampled_from([np.float64, np.float32])
 
@@ -30,6 +37,7 @@ def test_codes_are_optimal(problem, log_alpha, log_scale, l2, positive, dtype):
 
 
 @given(hard_problems, st.floats(-8, 0), st.floats(0, 0.9), st.booleans(), DTYPES)
+@example(hard_problem("binary", 35, 44, 0), -2.5, 0.875, True, np.float64)  # ties at zero
 def test_masked_codes_are_optimal(problem, log_alpha, missing, positive, dtype):
     X, D = problem
     alpha = np.abs(X @ D.T).max() * 10**log_alpha

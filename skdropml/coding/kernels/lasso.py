@@ -72,7 +72,7 @@ def lasso_pass(
         # Rounding has moved the coefficients off their optimum: take a Newton step back.
         cholesky.solve(support, size)
         leaving, length = first_to_vanish(support, size, 1.0, 1.0)
-        return move(support, size, length, leaving), RUNNING
+        return move(support, size, length, leaving, True), RUNNING
 
     mirror = 0.0 if problem.positive else -1.0
     _shortlist_violations(correlations, problem.l1, mirror, shortlist)

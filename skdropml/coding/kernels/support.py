@@ -13,6 +13,7 @@ from skdropml._common.simd import (
     load_line,
     maximum,
     store,
+    where,
 )
 from skdropml.coding.kernels import cholesky
 from skdropml.coding.kernels.products import observed_overlap
@@ -77,11 +78,15 @@ def first_to_vanish(support: Support, size: int, sign: float, length: float) -> 
 
 
 @subroutine
-def move(support: Support, size: int, step: float, leaving: int) -> int:
+def move(support: Support, size: int, step: float, leaving: int, keep_signs: bool) -> int:
     """Step against the direction, and drop the atom at ``leaving`` unless that is -1."""
     for start in range(0, size, LINE):
         coefs = keep_lanes(load_line(support.coefs, start), 0, size - start)
-        store(support.coefs, start, coefs - step * load_line(support.direction, start))
+        coefs = coefs - step * load_line(support.direction, start)
+        if keep_signs:
+            # Where several reach zero together, rounding would carry some across it.
+            coefs = where(coefs * load_line(support.signs, start) > 0.0, coefs, 0.0)
+        store(support.coefs, start, coefs)
     if leaving < 0:
         return size
     cholesky.delete(support, size, leaving)
@@ -130,7 +135,7 @@ def admit(
             leaving, length = first_to_vanish(support, size, sign, length)
         if dependent and grown == 0.0 and (leaving < 0 or violation < noise * np.sqrt(leverage)):
             return REJECTED
-        size = move(support, size, sign * length, leaving)
+        size = move(support, size, sign * length, leaving, keep_signs)
         grown += length
         if leaving < 0:
             break
