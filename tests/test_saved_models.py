@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import skdropml
-from tests.estimators import ESTIMATORS, X, every_estimator, every_learner, y
+from tests.estimators import ESTIMATORS, X, every_estimator, every_learner, gram, y
 
 FOLDER = Path(__file__).with_name("saved_models")
 
@@ -70,10 +70,7 @@ def test_released_models(release, name):
     after = model.partial_fit(rows, labels).transform(rows)
     assert np.isfinite(after).all()
     assert np.allclose(after, expected) == (name == "coder")
-    assert (
-        np.corrcoef(np.abs(after @ after.T).ravel(), np.abs(expected @ expected.T).ravel())[0, 1]
-        > 0.8
-    )
+    assert np.corrcoef(gram(after).ravel(), gram(expected).ravel())[0, 1] > 0.8
 
 
 def test_a_model_from_a_later_format_is_refused():

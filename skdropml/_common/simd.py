@@ -25,6 +25,11 @@ LINE = LINE_BYTES // 8  # float64 lanes
 _INT32 = ir.IntType(32)
 
 
+def whole_lines(length: int) -> int:
+    """Round a number of float64 elements up to whole lines."""
+    return -(-length // LINE) * LINE
+
+
 def whole_tiles(length: int, dtype: DTypeLike) -> int:
     """Round a number of elements up to whole tiles."""
     lanes = TILE_BYTES // np.dtype(dtype).itemsize
@@ -36,6 +41,14 @@ def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.empty(n_bytes + LINE_BYTES, np.uint8)
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % LINE_BYTES)
+
+
+def padded(matrix: np.ndarray, width: int) -> np.ndarray:
+    """Copy a matrix to aligned memory, with zeros up to ``width`` columns."""
+    out = aligned_empty((len(matrix), width), matrix.dtype)
+    out[:, : matrix.shape[1]] = matrix
+    out[:, matrix.shape[1] :] = 0
+    return out
 
 
 class _Vector(types.Type):

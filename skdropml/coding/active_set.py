@@ -7,20 +7,19 @@ import scipy.sparse as sp
 
 from skdropml._common.arrays import Rows, read_only
 from skdropml._common.batches import slices_of
-from skdropml._common.simd import LINE, LINE_BYTES, aligned_empty, whole_tiles
+from skdropml._common.simd import LINE_BYTES, aligned_empty, padded, whole_lines, whole_tiles
 from skdropml._common.threads import WORK_PER_THREAD, Workers
 from skdropml.coding.atoms import Atoms
 from skdropml.coding.codes import ListCodes
 from skdropml.coding.kernels import pursuit, state
 from skdropml.coding.kernels.lasso import Lasso
 from skdropml.coding.kernels.products import row_norms, write_residuals
-from skdropml.coding.kernels.rows import advance, rescale
+from skdropml.coding.kernels.rows import rescale
 from skdropml.coding.missing import fill_with_zeros
+from skdropml.coding.resuming import Rules, advance_all, is_out_of_room
 from skdropml.coding.settings import Settings
 
 MAX_GRAM_BYTES = 2**28
-# Rows that advance together each hold a factor, and may not need more than this between them.
-_MAX_FACTOR_BYTES = 2**26
 _MASKED_ROWS_AT_ONCE = 256  # so that their state stays in the cache between passes
 _FIRST_CAPACITY = 56
 _PURSUIT_RULES = {"omp": pursuit.OMP, "ormp": pursuit.ORMP, "lars": pursuit.LARS}
@@ -51,14 +50,14 @@ class ActiveSetSolver:
             max_iter=settings.max_iter,
             epsilon=float(np.finfo(dtype).eps),
         )
-        gram_is_cheap = n_atoms**2 * n_features < 4 * WORK_PER_THREAD
-        gram_pays = n_rows is None or n_rows * _TYPICAL_PASSES > n_atoms or gram_is_cheap
+        is_small = n_atoms**2 * n_features < 4 * WORK_PER_THREAD
+        gram_pays = n_rows is None or n_rows * _TYPICAL_PASSES > n_atoms or is_small
         if gram_pays and n_atoms**2 * dtype.itemsize <= MAX_GRAM_BYTES:
-            self._problem = self._problem._replace(gram=self._make_gram(workers))
+            self._problem = self._problem._replace(gram=self._make_gram(is_small, workers))
 
-    def _make_gram(self, workers: Workers) -> np.ndarray:
+    def _make_gram(self, is_small: bool, workers: Workers) -> np.ndarray:
         unit = self._atoms.unit
-        n_atoms, n_features = unit.shape
+        n_atoms = len(unit)
         # The extra line keeps the entries of a column out of each other's cache sets.
         stride = self._width + LINE_BYTES // self._dtype.itemsize
         gram = aligned_empty((n_atoms, stride), self._dtype)
@@ -68,14 +67,13 @@ class ActiveSetSolver:
             np.matmul(unit[rows], unit[: rows.stop].T, out=gram[rows, : rows.stop])
             gram[: rows.start, rows] = gram[rows, : rows.start].T
 
-        is_small = n_atoms**2 * n_features < 4 * WORK_PER_THREAD
         workers.map(fill, slices_of(n_atoms, n_atoms if is_small else 128)[::-1])
         return gram
 
     @functools.cached_property
     def _on_demand(self) -> state.Problem:
         unit = self._atoms.unit
-        atoms = _padded(unit, whole_tiles(unit.shape[1], self._dtype))
+        atoms = padded(unit, whole_tiles(unit.shape[1], self._dtype))
         return self._problem._replace(atoms=atoms, gram=np.empty((0, 0), self._dtype))
 
     @functools.cached_property
@@ -111,15 +109,13 @@ class ActiveSetSolver:
         holed = np.flatnonzero(~is_complete)
         for part in slices_of(len(holed), _MASKED_ROWS_AT_ONCE):
             rows = holed[part]
-            codes.replace_rows(
-                rows,
-                self._solve_rows(self._on_demand, X[rows], norms[rows], is_observed[rows], workers),
-            )
+            masked = X[rows], norms[rows], is_observed[rows]
+            codes.replace_rows(rows, self._solve_rows(self._on_demand, *masked, workers))
         return codes
 
     def _empty_codes(self, n_rows: int) -> ListCodes:
         width = self._settings.n_nonzero or self._problem.max_size
-        return ListCodes.empty(n_rows, _whole_lines(width + 1), len(self._atoms.norms), self._dtype)
+        return ListCodes.empty(n_rows, whole_lines(width + 1), len(self._atoms.norms), self._dtype)
 
     def _solve_rows(
         self,
@@ -134,7 +130,7 @@ class ActiveSetSolver:
         rules = self._step_rules(problem, chunk, is_observed)
         if len(problem.gram):
             fresh = aligned_empty((1, self._width), self._dtype)
-            _advance_all(problem, chunk, np.arange(len(norms)), fresh, rules, workers)
+            advance_all(problem, chunk, np.arange(len(norms)), fresh, rules, workers)
         else:
             self._advance_together(problem, chunk, X, rules, workers)
         rescale(codes.sizes, codes.atoms, codes.coefs, self._atoms.inverse_norms)
@@ -170,11 +166,11 @@ class ActiveSetSolver:
     ) -> state.Chunk:
         n_rows, room = codes.atoms.shape
         n_slots = 1 if len(problem.gram) else n_rows
-        capacity = _whole_lines(min(room + 1, _FIRST_CAPACITY))
+        capacity = whole_lines(min(room + 1, _FIRST_CAPACITY))
         observed = np.empty((1, 0), self._dtype)
         if not len(problem.gram):
             seen = np.broadcast_to(True if is_observed is None else is_observed, X.shape)
-            observed = _padded(seen.astype(self._dtype), problem.atoms.shape[1])
+            observed = padded(seen.astype(self._dtype), problem.atoms.shape[1])
         return state.Chunk(
             norms=norms,
             products=self._correlate(X, aligned_empty((n_rows, self._width), self._dtype)),
@@ -202,7 +198,7 @@ class ActiveSetSolver:
 
     def _step_rules(
         self, problem: state.Problem, chunk: state.Chunk, is_observed: np.ndarray | None
-    ) -> "_Rules":
+    ) -> Rules:
         settings = self._settings
         if settings.algorithm == "lasso":
             max_noise = np.inf
@@ -237,58 +233,24 @@ class ActiveSetSolver:
         problem: state.Problem,
         chunk: state.Chunk,
         X: np.ndarray,
-        rules: "_Rules",
+        rules: Rules,
         workers: Workers,
     ) -> None:
         """Give every unfinished row one pass per matrix product, while their factors fit."""
         n_rows, n_features = X.shape
-        X = _padded(X, problem.atoms.shape[1])
+        X = padded(X, problem.atoms.shape[1])
         residuals = aligned_empty(X.shape, self._dtype)
         fresh = aligned_empty(chunk.products.shape, self._dtype)
         fresh[:] = chunk.products
         rows = np.arange(n_rows)
         while True:
-            chunk = _advance_all(problem, chunk, rows, fresh, rules, workers)
+            chunk = advance_all(problem, chunk, rows, fresh, rules, workers)
             rows = np.flatnonzero(chunk.status == state.RUNNING)
-            if not len(rows) or _is_out_of_room(chunk):
+            if not len(rows) or is_out_of_room(chunk):
                 return
             codes = chunk.sizes, chunk.atoms, chunk.coefs
             write_residuals(X, chunk.observed, problem.atoms, *codes, rows, residuals)
             self._correlate(residuals[: len(rows), :n_features], fresh[: len(rows)])
-
-
-_Rules = tuple[Lasso | None, pursuit.Pursuit | None]
-
-
-def _advance_all(
-    problem: state.Problem,
-    chunk: state.Chunk,
-    rows: np.ndarray,
-    fresh: np.ndarray,
-    rules: _Rules,
-    workers: Workers,
-) -> state.Chunk:
-    """Resume the kernel until it has dealt with all rows, enlarging the factors on request."""
-    done = 0
-    while True:
-        workers.checkpoint()
-        done += advance(
-            problem, chunk, rows[done:], fresh[0 if len(problem.gram) else done :], *rules
-        )
-        if done == len(rows) or _is_out_of_room(chunk):
-            return chunk
-        n_slots, capacity, _ = chunk.factors.shape
-        if chunk.sizes.max() + 1 >= capacity:
-            larger = 2 * capacity + LINE  # an odd number of lines spreads a column over the cache
-            factors = aligned_empty((n_slots, larger, larger), np.float64)
-            factors[:, :capacity, :capacity] = chunk.factors
-            chunk = chunk._replace(factors=factors)
-
-
-def _is_out_of_room(chunk: state.Chunk) -> bool:
-    n_slots, capacity, _ = chunk.factors.shape
-    too_large = n_slots > 1 and 4 * chunk.factors.nbytes > _MAX_FACTOR_BYTES
-    return too_large and chunk.sizes.max() + 1 >= capacity
 
 
 def _is_worth_keeping_sparse(X: Rows) -> bool:
@@ -301,14 +263,3 @@ def _norms(X: Rows) -> np.ndarray:
     norms = np.empty(len(X))
     row_norms(read_only(X), norms)
     return norms
-
-
-def _whole_lines(length: int) -> int:
-    return -(-length // LINE) * LINE
-
-
-def _padded(matrix: np.ndarray, width: int) -> np.ndarray:
-    out = aligned_empty((len(matrix), width), matrix.dtype)
-    out[:, : matrix.shape[1]] = matrix
-    out[:, matrix.shape[1] :] = 0
-    return out

@@ -10,6 +10,7 @@ PROXIMAL = {"ista", "fista"}
 PURSUITS = {"omp", "ormp", "lars"}
 ALGORITHM = StrOptions({"auto", "threshold"} | LASSO_NAMES | PROXIMAL | PURSUITS)
 ON_MISSING = StrOptions({"raise", "ignore"})
+NAN_ADVICE = "To treat NaN as an unobserved entry, set on_missing='ignore'."
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,7 @@ class Settings:
     @property
     def nan_advice(self) -> str | None:
         """What to tell a user whose rows hold NaN, or ``None`` if they may."""
-        if self.allow_missing:
-            return None
-        return "To treat NaN as an unobserved entry, set on_missing='ignore'."
+        return None if self.allow_missing else NAN_ADVICE
 
 
 def resolve_settings(

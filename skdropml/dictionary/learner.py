@@ -36,7 +36,7 @@ from skdropml._common.validation import (
 )
 from skdropml.coding.base import BaseCoder
 from skdropml.coding.encoder import warn_if_unconverged
-from skdropml.coding.settings import LASSO_NAMES, PROXIMAL, PURSUITS, Settings
+from skdropml.coding.settings import LASSO_NAMES, NAN_ADVICE, PROXIMAL, PURSUITS, Settings
 from skdropml.dictionary.scale import auto_alpha, measure_scale, warn_if_alpha_is_too_large
 from skdropml.dictionary.schedule import Monitor, batches
 from skdropml.dictionary.seeding import initial_dictionary
@@ -282,7 +282,7 @@ class OnlineDictionaryLearner(BaseCoder):
         self : OnlineDictionaryLearner
             This learner.
         """
-        is_new = not (self.warm_start and hasattr(self, "components_"))
+        is_new = not (self.warm_start and hasattr(self, "_sums"))
         with self._all_or_nothing(), start_workers(self.n_jobs) as workers:
             X = validate_rows(self, X, reset=is_new)
             trainer = self._make_trainer(X, workers, is_new=is_new, is_stream=False)
@@ -307,7 +307,7 @@ class OnlineDictionaryLearner(BaseCoder):
         self : OnlineDictionaryLearner
             This learner.
         """
-        is_new = not hasattr(self, "components_")
+        is_new = not hasattr(self, "_sums")
         with self._all_or_nothing(), start_workers(self.n_jobs) as workers:
             X = validate_rows(self, X, reset=is_new)
             self._train(X, self._make_trainer(X, workers, is_new=is_new, is_stream=True), 1)
@@ -324,9 +324,7 @@ class OnlineDictionaryLearner(BaseCoder):
         self.validation_curve_: list[float] = []
         self.validation_steps_: list[int] = []
         shape = dictionary.shape
-        require_finite_rows(
-            X, Settings("lasso", allow_missing=self.on_missing == "ignore").nan_advice
-        )
+        require_finite_rows(X, None if self.on_missing == "ignore" else NAN_ADVICE)
         measure_scale(X, progress, afresh=not is_stream)
         is_auto = isinstance(self.alpha, str)
         self.alpha_ = auto_alpha(progress.mean_norm, shape[1]) if is_auto else float(self.alpha)
@@ -422,8 +420,8 @@ class OnlineDictionaryLearner(BaseCoder):
         self._progress = dict(vars(trainer.progress))
 
     def _given_dictionary(self) -> Array:
-        if not hasattr(self, "components_"):
-            check_is_fitted(self, "components_")
+        if not hasattr(self, "_sums"):
+            check_is_fitted(self, "_sums")
         return self.components_
 
     def _fit_settings(self, shape: tuple[int, int]) -> Settings:

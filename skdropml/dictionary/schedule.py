@@ -41,10 +41,8 @@ def _one_pass(X: Rows, trainer: Trainer, shuffle: bool) -> Iterator[slice | np.n
     done = 0
     while done < n_rows:
         # A round trip is dear, and a batch well within the sums' memory gains as much per row.
-        grown = (
-            size if trainer.recipe.forgetting is not None else max(size, int(trainer.memory() / 2))
-        )
-        grown = min(grown, n_rows - done)
+        is_scheduled = trainer.recipe.forgetting is None
+        grown = min(max(size, int(trainer.memory() / 2) if is_scheduled else 0), n_rows - done)
         n_blocks = max(_MIN_BLOCKS_PER_STEP, grown // _ROWS_PER_BLOCK)
         yield sample_from_blocks(X, grown, n_blocks, rng) if shuffle else slice(done, done + grown)
         done += grown

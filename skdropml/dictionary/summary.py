@@ -75,11 +75,8 @@ def _summarize_here(
         )
         if sums is not None:
             sums, decay = sums.absorb(decay, chunks, request.weight, workers), 1.0
-        parts = [
-            _merge(
-                [*parts, *(_of_chunk(chunk, request.n_worst) for chunk in chunks)], request.n_worst
-            )
-        ]
+        parts += [_of_chunk(chunk, request.n_worst) for chunk in chunks]
+        parts = [_merge(parts, request.n_worst)]
     return parts[0]._replace(sums=sums)
 
 

@@ -84,16 +84,12 @@ class Trainer:
 
     def _forgetting(self, n_rows: int) -> tuple[float, float]:
         """Get the share of the sums that outlasts a batch, and the rows that they stand for."""
-        beta, batch_size, n_distinct = (
-            self.recipe.forgetting,
-            self.recipe.batch_size,
-            self.n_distinct,
-        )
-        if n_rows >= n_distinct and (beta is None or batch_size is None):
+        beta, batch_size = self.recipe.forgetting, self.recipe.batch_size
+        if n_rows >= self.n_distinct and (beta is None or batch_size is None):
             return 0.0, n_rows
         if beta is None:
             return math.exp(-n_rows / self.memory()), self.memory()
-        nominal = min(batch_size or n_rows, n_distinct)
+        nominal = min(batch_size or n_rows, self.n_distinct)
         return beta ** (n_rows / nominal), nominal / (1 - beta)
 
     def step(self, X: Rows, rows: slice | np.ndarray) -> float:
@@ -161,14 +157,11 @@ class Trainer:
         rows = without(sample_rows(X.shape[0], n_vacant + n_vacant // 4 + 8, rng), held_out)
         if not count_rows(rows):
             return
-        atoms = rng.permutation(atoms_from_rows(gather_rows(X, rows), self.recipe.positive))[
-            :n_vacant
-        ]
+        candidates = atoms_from_rows(gather_rows(X, rows), self.recipe.positive)
+        atoms = rng.permutation(candidates)[:n_vacant]
         self._put_atoms(progress.n_seeded + np.arange(len(atoms)), atoms)
         # A fit has no further rows to wait for. Stand-ins that stay idle are replaced in time.
-        progress.n_seeded = (
-            progress.n_seeded + len(atoms) if math.isinf(self.n_distinct) else n_atoms
-        )
+        progress.n_seeded += len(atoms) if math.isinf(self.n_distinct) else n_vacant
 
     def evaluate(self, X: Rows, rows: np.ndarray) -> float:
         """Compute the mean objective of some rows."""

@@ -5,7 +5,8 @@ import itertools
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
-from skdropml.metric.frame import Frame, Sample, leading_directions
+from skdropml.metric.frame import Frame
+from skdropml.metric.sample import Sample, leading_directions
 
 INITS = {"auto", "identity", "pca", "lda", "random"}
 _BETWEEN_WEIGHT = 4

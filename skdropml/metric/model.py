@@ -21,9 +21,10 @@ from skdropml._common.threads import Workers
 from skdropml._common.validation import require_memory
 from skdropml.metric.choices import Plan
 from skdropml.metric.factored import FactoredSolver
-from skdropml.metric.frame import Frame, Sample, measure_frame, stays_sparse
+from skdropml.metric.frame import Frame, measure_frame
 from skdropml.metric.initial import initial_linear_map, initial_network
 from skdropml.metric.projected import ProjectedSolver
+from skdropml.metric.sample import Sample, stays_sparse
 from skdropml.metric.sampling import Batch, Supervision
 
 _SOLVERS: dict[str, Any] = {"factored": FactoredSolver, "projected": ProjectedSolver}
@@ -59,9 +60,8 @@ class Model:
         rows, groups = supervision.groups(size, rng)
         # Float64 where it costs little; the noise of sampling dwarfs float32's anyway.
         is_small = supervision.n_rows * n_features <= _SMALL_ENTRIES and not plan.hidden_sizes
-        dtype = (
-            np.float64 if is_small and float_dtype(like) == namespace(like).float64 else np.float32
-        )
+        is_double = float_dtype(like) == namespace(like).float64
+        dtype = np.float64 if is_small and is_double else np.float32
         sample = Sample(rows if is_on_host(rows) else to_numpy(rows), groups, dtype)
         frame = measure_frame(sample, rng)
         if plan.hidden_sizes:

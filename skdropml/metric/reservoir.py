@@ -8,8 +8,8 @@ import scipy.sparse as sp
 
 from skdropml._common.arrays import Rows, as_dense_floats, as_floats, to_numpy
 from skdropml._common.blocks import stack
-from skdropml.metric.frame import stays_sparse
 from skdropml.metric.labels import number_by_appearance
+from skdropml.metric.sample import stays_sparse
 
 
 class Reservoir(NamedTuple):

@@ -6,8 +6,8 @@ from typing import Any
 from skdropml._common.arrays import to_numpy
 from skdropml._common.validation import check_matrix
 from skdropml.metric.dropout import ENTRY_RULES
-from skdropml.metric.frame import MAX_NARROW_FEATURES
 from skdropml.metric.projected import MAX_PROJECTED_FEATURES
+from skdropml.metric.sample import MAX_NARROW_FEATURES
 
 _WIDE_RANK = 128
 

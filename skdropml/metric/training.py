@@ -66,9 +66,8 @@ class Training:
         self.model = model = self.model or self._start(supervision)
         plateau = Plateau(parameters["tol"], parameters["max_no_improvement"])
         check_interval = max(plan.n_steps // _MOST_CHECKS, min(plan.n_steps // 20, 5), 1)
-        for step, batch in enumerate(
-            itertools.islice(supervision.batches(plan, self.rng), plan.n_steps)
-        ):
+        batches = itertools.islice(supervision.batches(plan, self.rng), plan.n_steps)
+        for step, batch in enumerate(batches):
             pace = min((step + 1) / _WARM_UP_STEPS, 1) * (1 - step / plan.n_steps)
             is_over = self._step(model, batch, pace)
             if held_out and (is_over or (plan.n_steps - 1 - step) % check_interval == 0):

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from skdropml import SparseCoder
 from skdropml._common.threads import start_workers
-from skdropml.coding import active_set
+from skdropml.coding import resuming
 from tests.coding.problems import easy_problem
 from tests.estimators import ESTIMATORS, fit_transform
 
@@ -59,7 +59,7 @@ def test_by_default_there_are_as_many_threads_as_blas_is_allowed(limit):
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_ctrl_c_reaches_a_call_in_the_middle_of_a_row(n_jobs, monkeypatch):
     X, D = easy_problem(64, 3000, 1000)
-    advance, calls, n_threads = active_set.advance, [], threading.active_count()
+    advance, calls, n_threads = resuming.advance, [], threading.active_count()
 
     def interrupted(*arguments):
         calls.append(advance(*arguments))
@@ -67,7 +67,7 @@ def test_ctrl_c_reaches_a_call_in_the_middle_of_a_row(n_jobs, monkeypatch):
             _thread.interrupt_main()
         return calls[-1]
 
-    monkeypatch.setattr(active_set, "advance", interrupted)
+    monkeypatch.setattr(resuming, "advance", interrupted)
     with pytest.raises(KeyboardInterrupt):
         SparseCoder(D, transform_alpha=1e-6, n_jobs=n_jobs).transform(X)
     assert not any(calls)

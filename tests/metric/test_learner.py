@@ -49,6 +49,13 @@ def test_units_and_offsets_do_not_change_the_neighbours(factor, offset):
     assert_array_equal(neighbours(X * factor + offset, y), neighbours(X, y))
 
 
+def test_a_few_wild_values_do_not_hide_their_features():
+    X, y, *test = halves(*hidden_classes(1200))
+    clean, damaged = error(learner().fit(X, y), X, y, *test), X.copy()
+    damaged[[3, 50, 99], [0, 1, 2]] = -9999
+    assert error(learner().fit(damaged, y), X, y, *test) < clean + 0.01
+
+
 def test_correlated_features(rng):
     X, y = hidden_classes(1200)
     data = halves(X + 5 * rng.normal(size=(1200, 2)) @ rng.normal(size=(2, 20)), y)
