@@ -62,7 +62,7 @@ class SparseCoder(BaseCoder):
         The number of atoms.
     n_features_in_ : int
         The number of features seen in :meth:`fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if ``X`` had string column names.
 
     See Also

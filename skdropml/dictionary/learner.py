@@ -150,7 +150,7 @@ class OnlineDictionaryLearner(BaseCoder):
         The share of recent rows that used each atom.
     n_features_in_ : int
         The number of features seen in training.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if ``X`` had string column names.
 
     See Also

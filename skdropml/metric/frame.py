@@ -15,6 +15,7 @@ from skdropml._common.arrays import (
     as_dense_floats,
     as_floats,
     move_to,
+    namespace,
     scale_columns,
 )
 from skdropml._common.threads import Workers
@@ -23,6 +24,8 @@ from skdropml.metric.sample import Sample, leading_directions, stays_sparse
 _DAMPED_DIRECTIONS = 64
 # Added to the deviation, so that a feature that is nearly always the same is not blown up.
 _SPAN_SHARE = 0.1
+# Coordinates are of size one on average. A wild value must not decide a whole step.
+_LARGEST_VALUE = 50.0
 _RELEVANCE_POWER = 0.375
 
 
@@ -42,7 +45,7 @@ class Frame:
         X = as_dense_floats(X)
         Z = X - move_to(self.center, X, X.dtype)
         Z *= move_to(self.scale, X, X.dtype)
-        return move_to(Z, X, self.basis.dtype)
+        return move_to(namespace(Z).clip(Z, -_LARGEST_VALUE, _LARGEST_VALUE), X, self.basis.dtype)
 
     def beside(self, like: Rows) -> "Frame":
         """Move the preconditioner to the library and the device of ``like``."""

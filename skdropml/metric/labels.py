@@ -6,7 +6,7 @@ import array_api_compat
 import numpy as np
 from sklearn.utils.validation import column_or_1d
 
-from skdropml._common.arrays import is_dask, to_numpy
+from skdropml._common.arrays import Array, Rows, is_dask, move_to, to_numpy
 from skdropml._common.batches import slices_of
 
 
@@ -45,11 +45,13 @@ def _distinct(labels: np.ndarray) -> np.ndarray:
     return distinct
 
 
-def merge_classes(known: np.ndarray, new: np.ndarray) -> np.ndarray:
-    """Add a chunk's classes to a stream's."""
+def merge_classes(known: Array, new: np.ndarray, like: Rows) -> Array:
+    """Add a chunk's classes to those known. Numbers go where ``like`` is."""
+    known = to_numpy(known)
     if isinstance(known[0], str) != isinstance(new[0], str):
         raise ValueError(f"y mixes strings and numbers: {new[0]!r} comes after {known[0]!r}.")
-    return np.union1d(known, new)
+    classes = np.union1d(known, new)
+    return move_to(classes, like) if classes.dtype.kind in "biuf" else classes
 
 
 def number_by_appearance(labels: np.ndarray) -> np.ndarray:

@@ -162,13 +162,13 @@ class DropoutMetricLearner(Transformer):
         The passes begun. Each call of :meth:`partial_fit` is one.
     n_steps_ : int
         The steps taken.
-    classes_ : ndarray of shape (n_classes,)
+    classes_ : array of shape (n_classes,)
         The labels seen, after training on labels.
     threshold_ : float
         The distance that parts similar from dissimilar pairs, after :meth:`fit_pairs`.
     n_features_in_ : int
         The number of features seen in training.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if ``X`` had string column names.
 
     Examples
@@ -281,11 +281,12 @@ class DropoutMetricLearner(Transformer):
             This learner.
         """
         with self._training(X, goes_on=self.warm_start) as (X, training):
-            y, self.classes_ = check_labels(y, X.shape[0])
-            if len(self.classes_) == 1:
+            y, classes = check_labels(y, X.shape[0])
+            if len(classes) == 1:
                 raise ValueError("y has only one class, and a metric needs at least two.")
-            if len(self.classes_) == len(y):
+            if len(classes) == len(y):
                 raise ValueError("Every label in y is different, so no rows should be close.")
+            self.classes_ = merge_classes(classes, classes, X)
             self._run(training, ClassLabels(X, y))
         return self
 
@@ -356,7 +357,7 @@ class DropoutMetricLearner(Transformer):
         """
         with self._training(X, goes_on=True) as (X, training):
             y, seen = check_labels(y, X.shape[0])
-            self.classes_ = merge_classes(getattr(self, "classes_", seen), seen)
+            self.classes_ = merge_classes(getattr(self, "classes_", seen), seen, X)
             stream = Stream(**self._stream)
             reservoir = self._reservoir and Reservoir.from_state(self._reservoir)
             self._reservoir = training.feed(X, y, stream, reservoir or None).to_state()

@@ -22,7 +22,7 @@ def stays_sparse(X: Rows) -> bool:
 def _tame(X: np.ndarray) -> None:
     """Replace wild values by the median: one stray -9999 must not set its feature's scale."""
     ranked = np.sort(X[:: max(len(X) // 512, 1)].T)
-    margin = max(ranked.shape[1] // 100, ranked.shape[1] >= 20)
+    margin = max(ranked.shape[1] // 100, int(ranked.shape[1] >= 20))
     low, middle, high = (ranked[:, i] for i in (margin, ranked.shape[1] // 2, -1 - margin))
     reach = np.where(high > low, _WILD_RANGES * (high - low), np.inf)
     np.copyto(X, middle, where=(X > middle + reach) | (X < middle - reach))

@@ -10,6 +10,10 @@ import skdropml
 
 # It demands a refusal where we give an answer.
 ANSWERED = ("test_sparse_encode_unavailable_positivity", {"algo": "omp"})
+# Early versions of these read fitted attributes before fitting, which scikit-learn has given up.
+OUTDATED = ()
+if hasattr(suite.SparseCoder, "n_components_"):
+    OUTDATED = "test_sparse_coder_estimator_clone", "test_sparse_coder_n_features_in"
 
 
 def cases():
@@ -18,7 +22,7 @@ def cases():
             marks = [m for m in getattr(test, "pytestmark", []) if m.name == "parametrize"]
             for values in itertools.product(*(mark.args[1] for mark in marks)):
                 arguments = dict(zip((mark.args[0] for mark in marks), values, strict=True))
-                if (name, arguments) != ANSWERED:
+                if (name, arguments) != ANSWERED and name not in OUTDATED:
                     yield pytest.param(test, arguments, id=f"{name}{list(values)}")
 
 

@@ -1,5 +1,6 @@
 import _thread
 import multiprocessing
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -56,6 +57,15 @@ def test_by_default_there_are_as_many_threads_as_blas_is_allowed(limit):
         assert set(blas_threads()) == {1}
 
 
+@pytest.fixture
+def ctrl_c_enabled():
+    # A shell starts background jobs with the signal ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+@pytest.mark.usefixtures("ctrl_c_enabled")
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_ctrl_c_reaches_a_call_in_the_middle_of_a_row(n_jobs, monkeypatch):
     X, D = easy_problem(64, 3000, 1000)
