@@ -37,7 +37,12 @@ from skdropml._common.validation import (
 from skdropml.coding.base import BaseCoder
 from skdropml.coding.encoder import warn_if_unconverged
 from skdropml.coding.settings import LASSO_NAMES, NAN_ADVICE, PROXIMAL, PURSUITS, Settings
-from skdropml.dictionary.scale import auto_alpha, measure_scale, warn_if_alpha_is_too_large
+from skdropml.dictionary.scale import (
+    auto_alpha,
+    measure_scale,
+    require_usable_scale,
+    warn_if_alpha_is_too_large,
+)
 from skdropml.dictionary.schedule import Monitor, batches
 from skdropml.dictionary.seeding import initial_dictionary
 from skdropml.dictionary.statistics import Statistics
@@ -326,6 +331,7 @@ class OnlineDictionaryLearner(BaseCoder):
         shape = dictionary.shape
         require_finite_rows(X, None if self.on_missing == "ignore" else NAN_ADVICE)
         measure_scale(X, progress, afresh=not is_stream)
+        require_usable_scale(progress.mean_norm, dictionary)
         is_auto = isinstance(self.alpha, str)
         self.alpha_ = auto_alpha(progress.mean_norm, shape[1]) if is_auto else float(self.alpha)
         settings = self._fit_settings(shape)

@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import scipy.sparse as sp
 
-from skdropml._common.arrays import Rows, as_floats, take_rows, to_numpy
+from skdropml._common.arrays import Array, Rows, as_floats, namespace, take_rows, to_numpy
 from skdropml._common.batches import sample_rows, slices_of
 from skdropml._common.blocks import map_rows, stack
 from skdropml.coding.settings import Settings
@@ -36,6 +36,16 @@ def measure_scale(X: Rows, progress: Progress, *, afresh: bool) -> None:
         total = progress.mean_norm * progress.n_norms + norms.sum()
         progress.n_norms = progress.n_norms + int(n_new) if not afresh else _MEASURED_ROWS
         progress.mean_norm = float(total / (n_new if afresh else progress.n_norms))
+
+
+def require_usable_scale(mean_norm: float, dictionary: Array) -> None:
+    """Refuse rows whose squares the running sums could not hold."""
+    limit = float(namespace(dictionary).finfo(dictionary.dtype).max) ** 0.4
+    if mean_norm and not 1 / limit < mean_norm < limit:
+        raise ValueError(
+            f"The rows of X have norms of about {mean_norm:.1e}, and learning in "
+            f"{dictionary.dtype} needs {1 / limit:.0e} to {limit:.0e}. Rescale X."
+        )
 
 
 def auto_alpha(mean_norm: float, n_features: int) -> float:

@@ -40,7 +40,7 @@ def _distinct(labels: np.ndarray) -> np.ndarray:
         raise ValueError("Input y contains NaN or infinity.")
     if distinct.dtype.kind == "f" and (distinct != distinct.round()).any():
         raise ValueError("Unknown label type: continuous. y must hold class labels.")
-    if distinct.dtype == object and not isinstance(distinct[0], str | bool):
+    if distinct.dtype == object and not isinstance(distinct[0], str | int):
         raise ValueError(f"Unknown label type: y holds objects of type {type(distinct[0])}.")
     return distinct
 

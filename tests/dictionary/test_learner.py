@@ -99,6 +99,12 @@ def test_dict_init_is_the_starting_point():
     assert_allclose(OnlineDictionaryLearner(dict_init=3 * D, max_iter=0).fit(X).components_, D)
 
 
+@pytest.mark.parametrize("scale", [1e-25, 1e20])
+def test_rows_whose_squares_leave_float32_are_refused(scale):
+    with pytest.raises(ValueError, match="Rescale X"):
+        learner().fit((scale * planted(50)[0]).astype(np.float32))
+
+
 def test_too_large_an_alpha_is_named_with_its_limit():
     X, _ = planted(200)
     limit = np.linalg.norm(X, axis=1).max()

@@ -102,7 +102,14 @@ def test_the_type_of_the_labels_does_not_matter():
     X, y = hidden_classes(100)
     names = np.array(["d", "b", "c", "a"])[y]
     expected = learner().fit(X, y).components_
-    for labels in names, list(names), pd.Categorical(names), pd.Series(names), 10.0 - y:
+    for labels in (
+        names,
+        list(names),
+        pd.Categorical(names),
+        pd.Series(names),
+        10.0 - y,
+        y.astype(object),
+    ):
         assert_array_equal(learner().fit(X, labels).components_, expected)
     assert_array_equal(learner().fit(X, y > 1).components_, learner().fit(X, y // 2).components_)
 
