@@ -4,9 +4,10 @@ Pieces never depend on the number of threads, so neither do results.
 """
 
 import functools
+import itertools
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -28,6 +29,15 @@ WORK_PER_THREAD = 4_000_000
 @functools.cache
 def _blas_libraries() -> list[Any]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+def _set_blas_threads(counts: Iterable[int] = ()) -> None:
+    """Give each library its count, or by default one thread."""
+    for library, count in zip(_blas_libraries(), counts or itertools.repeat(1), strict=False):
+        library.set_num_threads(count)
+        # Since threadpoolctl 3.8, the thread that sets the limit locks all others out of it.
+        if hasattr(library, "clear_controlling_thread"):
+            library.clear_controlling_thread()
 
 
 @functools.cache
@@ -54,25 +64,20 @@ class _BlasLimit:
         with self._lock:
             if self._holders == 0:
                 self._allowed = [library.get_num_threads() for library in _blas_libraries()]
-                for library in _blas_libraries():
-                    library.set_num_threads(1)
+                _set_blas_threads()
             self._holders += 1
         try:
             yield min(self._allowed, default=os.cpu_count() or 1)
         finally:
             with self._lock:
                 if self._holders == 1:
-                    self._restore()
+                    _set_blas_threads(self._allowed)
                 self._holders = max(self._holders - 1, 0)
-
-    def _restore(self) -> None:
-        for library, n_threads in zip(_blas_libraries(), self._allowed, strict=True):
-            library.set_num_threads(n_threads)
 
     def forget_holders(self) -> None:
         """Start afresh in a forked child, where the threads that held the limit are gone."""
         if self._holders:
-            self._restore()
+            _set_blas_threads(self._allowed)
         self._lock = threading.Lock()
         self._holders = 0
 
@@ -91,7 +96,8 @@ class Workers:
 
     @functools.cached_property
     def _helpers(self) -> ThreadPoolExecutor:
-        return ThreadPoolExecutor(self.n_threads - 1, thread_name_prefix="skdropml")
+        # Some BLAS libraries have a limit for each thread.
+        return ThreadPoolExecutor(self.n_threads - 1, "skdropml", _set_blas_threads)
 
     def alone(self) -> "Workers":
         """Make the workers for use inside a piece: one thread, cancelled along with these."""
