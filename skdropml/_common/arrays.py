@@ -111,10 +111,33 @@ def row_dots(left: Array, right: Array) -> Array:
     return namespace(left).sum(left * right, axis=-1)
 
 
+def row_sums(matrix: Array) -> Array:
+    """Sum each row, by a product, which is several times faster than a reduction."""
+    xp = namespace(matrix)
+    return matrix @ xp.ones(matrix.shape[1], dtype=matrix.dtype, device=device(matrix))
+
+
 def at_least(array: Array, floor: float) -> Array:
     """Raise the entries below ``floor`` to it."""
+    if isinstance(array, np.ndarray):
+        return array.clip(floor, np.inf)  # NumPy vectorises this, and not a maximum with a scalar.
     xp = namespace(array)
     return xp.maximum(array, xp.asarray(floor, dtype=array.dtype, device=device(array)))
+
+
+def add_in_each_row(matrix: Array, columns: Array, values: Array) -> None:
+    """Add ``values[i]`` to ``matrix[i, columns[i]]``, in place."""
+    xp, where = namespace(matrix), device(matrix)
+    if (
+        xp is np
+        or array_api_compat.is_torch_array(matrix)
+        or array_api_compat.is_cupy_array(matrix)
+    ):
+        matrix[xp.arange(matrix.shape[0], device=where), columns] += values
+    else:
+        # The standard has no assignment by index, and this costs a pass over the matrix.
+        is_chosen = columns[:, None] == xp.arange(matrix.shape[1], device=where)
+        matrix += xp.astype(is_chosen, matrix.dtype) * values[:, None]
 
 
 def scale_columns(X: Rows, factors: Array) -> Rows:

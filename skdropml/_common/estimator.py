@@ -1,5 +1,6 @@
 """What the three estimators share: how they are saved, and how they survive a failed call."""
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,6 +15,12 @@ FORMAT_VERSION = 1
 
 class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """A transformer whose state is made of arrays, scalars and built-in containers."""
+
+    @classmethod
+    @functools.cache
+    def _get_param_names(cls) -> list[str]:
+        # Reading the signature anew would be a third of the time of a small call.
+        return super()._get_param_names()
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_format_version": FORMAT_VERSION}

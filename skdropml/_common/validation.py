@@ -88,12 +88,26 @@ def check_matrix(matrix: Any, name: str) -> Array:
     return matrix
 
 
+def _stored_values(X: Rows) -> Array:
+    return X.data if sp.issparse(X) else X
+
+
+def _is_finite(values: Array) -> bool:
+    xp = namespace(values)
+    return bool(xp.all(xp.isfinite(values)))
+
+
+def is_finite_product(X: Rows, product: Array) -> bool:
+    """Check rows or their product with a matrix, whichever is smaller: NaN and infinity spread."""
+    return _is_finite(min(_stored_values(X), product, key=array_api_compat.size))
+
+
 def require_finite(values: Rows, name: str = "X", nan_advice: str | None = "") -> None:
     """Refuse infinity, and NaN too unless ``nan_advice`` is ``None``."""
-    values = values.data if sp.issparse(values) else values
-    xp = namespace(values)
-    if xp.all(xp.isfinite(values)):
+    values = _stored_values(values)
+    if _is_finite(values):
         return
+    xp = namespace(values)
     if xp.any(xp.isinf(values)):
         raise ValueError(f"Input {name} contains infinity.")
     if nan_advice is not None:

@@ -5,46 +5,52 @@ the penalties.
 """
 
 import functools
-from dataclasses import dataclass
 
 import numpy as np
 
-from skdropml._common.arrays import (
-    Array,
-    Rows,
-    float_dtype,
-    move_to,
-    namespace,
-    to_numpy,
-    unit_rows,
-)
+from skdropml._common.arrays import Array, Rows, move_to, namespace, to_numpy, unit_rows, zeros
 
 
-@dataclass(frozen=True)
 class Atoms:
-    """Unit atoms in the library and precision of the data, and float64 norms on the host."""
+    """Any dictionary, for coding rows like ``like``. Each form is made when it is first needed."""
 
-    given: Array
-    unit: Array
-    norms: np.ndarray
-
-    @classmethod
-    def of(cls, dictionary: Array, like: Rows) -> "Atoms":
-        """Normalise any dictionary for coding rows like ``like``."""
-        dtype = float_dtype(like)
-        moved = move_to(dictionary, like)
-        precise = move_to(moved, like, namespace(like).result_type(moved.dtype, dtype))
-        unit, norms = unit_rows(precise)
-        return cls(dictionary, move_to(unit, like, dtype), to_numpy(norms).astype(np.float64))
+    def __init__(self, dictionary: Array, like: Rows) -> None:
+        self.given = dictionary
+        self.shape: tuple[int, int] = tuple(dictionary.shape)
+        self._like = zeros((0,), like)
 
     @classmethod
     def of_unit(cls, dictionary: Array) -> "Atoms":
         """Wrap a dictionary that is known to have unit atoms."""
-        return cls(dictionary, dictionary, np.ones(dictionary.shape[0]))
+        atoms = cls(dictionary, dictionary)
+        atoms._normalised = dictionary, np.ones(dictionary.shape[0])
+        return atoms
 
     def in_float64(self) -> "Atoms":
-        """Normalise again, in float64 on the host."""
-        return Atoms.of(self.given, np.empty(0))
+        """Start again, in float64 on the host."""
+        return Atoms(self.given, np.empty(0))
+
+    @functools.cached_property
+    def unscaled(self) -> Array:
+        """The atoms as given, in the library and precision of the data."""
+        return move_to(self.given, self._like, self._like.dtype)
+
+    @functools.cached_property
+    def _normalised(self) -> tuple[Array, np.ndarray]:
+        like, moved = self._like, move_to(self.given, self._like)
+        precise = move_to(moved, like, namespace(like).result_type(moved.dtype, like.dtype))
+        unit, norms = unit_rows(precise)
+        return move_to(unit, like, like.dtype), to_numpy(norms).astype(np.float64)
+
+    @property
+    def unit(self) -> Array:
+        """The unit atoms, in the library and precision of the data."""
+        return self._normalised[0]
+
+    @property
+    def norms(self) -> np.ndarray:
+        """The norms of the given atoms, in float64 on the host."""
+        return self._normalised[1]
 
     @functools.cached_property
     def inverse_norms(self) -> np.ndarray:

@@ -46,18 +46,14 @@ class _Prepared(NamedTuple):
     encoder: Encoder
     parameters: tuple[Any, ...]
 
+    def is_made_from(self, dictionary: Any, parameters: tuple[Any, ...]) -> bool:
+        return self.parameters == parameters and (
+            dictionary is None or np.array_equal(dictionary, self.encoder.atoms.given)
+        )
+
 
 # Kept beside the estimators, so that `transform` does not change them and pickles stay small.
 _PREPARED: "WeakKeyDictionary[BaseCoder, _Prepared]" = WeakKeyDictionary()
-
-
-def check_same_features(dictionary: Array, X: Rows) -> None:
-    """Refuse rows that the dictionary cannot code."""
-    if dictionary.shape[1] != X.shape[1]:
-        raise ValueError(
-            "Dictionary and X have different numbers of features: "
-            f"dictionary.shape is {tuple(dictionary.shape)}, X.shape is {tuple(X.shape)}."
-        )
 
 
 class BaseCoder(Transformer):
@@ -121,27 +117,26 @@ class BaseCoder(Transformer):
     def _prepare(self, X: Rows) -> tuple[Atoms, Settings]:
         """Check the dictionary, and settle valid parameters, for coding rows like ``X``."""
         dictionary = self._checked_dictionary(X.shape[1])
-        check_same_features(dictionary, X)
-        # A copy, so that a change in place cannot reach an encoder that is kept.
-        dictionary = dictionary.copy() if is_on_host(dictionary) else dictionary
-        return Atoms.of(dictionary, X), self._transform_settings(tuple(dictionary.shape))
+        if dictionary.shape[1] != X.shape[1]:
+            raise ValueError(
+                "Dictionary and X have different numbers of features: "
+                f"dictionary.shape is {tuple(dictionary.shape)}, X.shape is {tuple(X.shape)}."
+            )
+        return Atoms(dictionary, X), self._transform_settings(tuple(dictionary.shape))
 
     def _encoder(self, X: Rows) -> Encoder:
         """Get the last call's encoder if nothing has changed, or else make one."""
         given = self._given_dictionary()
         values = operator.attrgetter(*self._coding_attributes)(self)
-        can_keep = is_on_host(X) and not (is_array_api_obj(given) and not is_on_host(given))
         parameters = (float_dtype(X), X.shape[1], given is None, *map(type, values), *values)
-        kept = _PREPARED.get(self)
-        is_as_before = can_keep and kept is not None and kept.parameters == parameters
-        if (
-            kept
-            and is_as_before
-            and (given is None or np.array_equal(given, kept.encoder.atoms.given))
-        ):
+        can_keep = is_on_host(X) and (is_on_host(given) or not is_array_api_obj(given))
+        kept = _PREPARED.get(self) if can_keep else None
+        if kept is not None and kept.is_made_from(given, parameters):
             return kept.encoder
         self._validate_params()
         atoms, settings = self._prepare(X)
+        if can_keep:
+            atoms = Atoms(atoms.given.copy(), X)  # The user may change the original in place.
         with start_workers(self.n_jobs) as workers:
             encoder = Encoder(atoms, settings, workers)
         if can_keep:
@@ -167,7 +162,7 @@ class BaseCoder(Transformer):
         require_same_location(self, X)
         if is_dask(X):
             self._validate_params()
-            n_columns = len(self._prepare(X)[0].norms) * (1 + self.split_sign)
+            n_columns = self._prepare(X)[0].shape[0] * (1 + self.split_sign)
             meta = sp.csr_matrix((0, 0)) if self.sparse_output else None
             return map_blocks(BaseCoder._encode, self, X, n_columns, meta)
         return self._encode(X)

@@ -1,12 +1,11 @@
 """OMP and ORMP for a GPU: all rows take each step together, by matrix products."""
 
 import numpy as np
-from array_api_compat import is_cupy_array, is_torch_array
 
 from skdropml._common.arrays import (
     Array,
+    add_in_each_row,
     at_least,
-    device,
     move_to,
     namespace,
     row_dots,
@@ -89,14 +88,7 @@ def _substitute_back(lower: Array, rhs: Array, size: int) -> Array:
 
 def _spread(coefs: Array, chosen: list[Array], n_atoms: int) -> Array:
     """Put each step's coefficients in the columns of its atoms."""
-    xp = namespace(coefs)
     codes = zeros((coefs.shape[0], n_atoms), coefs)
-    rows = xp.arange(coefs.shape[0], device=device(coefs))
-    columns = xp.arange(n_atoms, device=device(coefs))
     for step, atoms in enumerate(chosen):
-        if is_torch_array(codes) or is_cupy_array(codes):
-            codes[rows, atoms] += coefs[:, step]
-        else:
-            # The standard has no assignment by index, and this costs a pass over all codes.
-            codes += xp.astype(atoms[:, None] == columns, codes.dtype) * coefs[:, step : step + 1]
+        add_in_each_row(codes, atoms, coefs[:, step])
     return codes

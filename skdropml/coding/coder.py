@@ -151,10 +151,11 @@ class SparseCoder(BaseCoder):
     def _record(self, X: Any, *, reset: bool) -> Self:
         with self._all_or_nothing():
             X = validate_rows(self, X, reset=reset)
-            encoder = self._encoder(X)
-            require_finite_rows(X, encoder.settings.nan_advice)
+            self._validate_params()
+            atoms, settings = self._prepare(X)
+            require_finite_rows(X, settings.nan_advice)
             self._location = location(X)
-            self.n_components_ = len(encoder.atoms.norms)
+            self.n_components_ = atoms.shape[0]
         return self
 
     def _given_dictionary(self) -> Any:

@@ -64,7 +64,7 @@ class Encoder:
         return workers.map(lambda rows: function(rows, as_floats(take_rows(X, rows))), chunks)
 
     def _chunk_size(self, X: Rows) -> int:
-        n_atoms, n_features = self.atoms.unit.shape
+        n_atoms, n_features = self.atoms.shape
         if not is_on_host(X):
             return _DEVICE_CHUNK // (4 * n_atoms + n_features * max(self.settings.n_nonzero, 4))
         if self.settings.algorithm == "threshold":
@@ -78,7 +78,7 @@ class Encoder:
 
     def encode(self, X: Rows, workers: Workers, *, split_sign: bool, sparse_output: bool) -> Rows:
         """Code all rows. Warn once if the iteration limit has cut some short."""
-        shape = X.shape[0], self.atoms.unit.shape[0] * (2 if split_sign else 1)
+        shape = X.shape[0], self.atoms.shape[0] * (2 if split_sign else 1)
         out = None if sparse_output else _dense_output(shape, X)
         if sparse_output and not is_on_host(X):
             raise ValueError("sparse_output=True needs NumPy or SciPy input.")

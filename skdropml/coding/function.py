@@ -123,7 +123,7 @@ def sparse_encode(
     )
     X = check_rows(X)
     atoms, settings = coder._prepare(X)
-    n_rows, n_atoms = X.shape[0], len(atoms.norms)
+    n_rows, n_atoms = X.shape[0], atoms.shape[0]
     for name, value, shape in (
         ("gram", gram, (n_atoms, n_atoms)),
         ("cov", cov, (n_atoms, n_rows)),

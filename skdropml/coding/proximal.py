@@ -1,8 +1,10 @@
 """The lasso and elastic net by proximal gradient, and plain thresholding, for any array library."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from skdropml._common.arrays import (
     Array,
@@ -17,6 +19,7 @@ from skdropml._common.arrays import (
     zeros,
 )
 from skdropml._common.threads import Workers
+from skdropml._common.validation import is_finite_product
 from skdropml.coding.atoms import Atoms
 from skdropml.coding.codes import DenseCodes
 from skdropml.coding.missing import fill_with_zeros
@@ -41,14 +44,21 @@ class ThresholdSolver:
     """Soft-thresholds the products of rows and atoms."""
 
     def __init__(self, atoms: Atoms, settings: Settings) -> None:
-        self._dictionary = move_to(atoms.given, atoms.unit, atoms.unit.dtype)
-        self._alpha = move_to(np.array(settings.alpha), atoms.unit, atoms.unit.dtype)
+        self._transposed = dictionary = atoms.unscaled.T
+        self._alpha = move_to(np.array(settings.alpha), dictionary, dictionary.dtype)
         self._settings = settings
+
+    @functools.cached_property
+    def _for_sparse_rows(self) -> np.ndarray:
+        return np.ascontiguousarray(self._transposed)
 
     def solve(self, X: Rows, workers: Workers) -> DenseCodes:
         """Code a chunk of floats."""
-        X, _ = fill_with_zeros(X, self._settings)
-        codes = soft_threshold(X @ self._dictionary.T, self._alpha, self._settings.positive)
+        with np.errstate(invalid="ignore"):
+            products = X @ (self._for_sparse_rows if sp.issparse(X) else self._transposed)
+        if not is_finite_product(X, products):
+            products = fill_with_zeros(X, self._settings)[0] @ self._transposed
+        codes = soft_threshold(products, self._alpha, self._settings.positive)
         if self._settings.l2_penalty:
             codes /= 1 + self._settings.l2_penalty
         return DenseCodes(codes)

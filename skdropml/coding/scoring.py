@@ -32,8 +32,7 @@ def hidden_entry_sums(
     about that mean, and the sum of squared errors. ``settings`` say what ``X`` may hold.
     """
     xp, patterns = namespace(X), _hidden_patterns(X.shape[1])
-    unit = encoder.atoms.unit
-    dictionary = move_to(encoder.atoms.given, unit, unit.dtype)
+    dictionary = encoder.atoms.unscaled
 
     def measure(rows: slice, chunk: Rows) -> list[float]:
         chunk = as_dense_floats(chunk)

@@ -14,13 +14,12 @@ from skdropml._common.arrays import (
     float_dtype,
     is_on_host,
     move_to,
-    namespace,
     take_rows,
     zeros,
 )
 from skdropml._common.batches import slices_of
 from skdropml._common.threads import start_workers
-from skdropml._common.validation import require_finite
+from skdropml._common.validation import is_finite_product, require_finite
 
 Layers = tuple[Sequence[Array], Sequence[Array]]
 
@@ -33,7 +32,7 @@ def _last_hidden(values: Rows, weights: Sequence[Array], biases: Sequence[Array]
 
 def embed(task: tuple[Layers, int | None], X: Rows) -> Array:
     """Map rows through weights and biases, a chunk at a time, on ``n_jobs`` threads."""
-    (layers, n_jobs), xp = task, namespace(X)
+    layers, n_jobs = task
     weights, biases = ([move_to(part, X, float_dtype(X)) for part in parts] for parts in layers)
     if sp.issparse(X):
         weights[0] = np.ascontiguousarray(weights[0])
@@ -43,8 +42,7 @@ def embed(task: tuple[Layers, int | None], X: Rows) -> Array:
         values = as_floats(take_rows(X, rows))
         with np.errstate(invalid="ignore"):
             out[rows, ...] = result = _last_hidden(values, weights, biases) @ weights[-1]
-        # A linear map passes on whatever is not finite, and its result is the smaller array.
-        if biases or not xp.all(xp.isfinite(result)):
+        if biases or not is_finite_product(values, result):
             require_finite(values)
 
     width = max(layer.shape[1] for layer in weights)

@@ -115,7 +115,8 @@ def test_a_dictionary_too_large_for_a_gram_matrix():
 
 def test_the_gram_matrix_is_kept_but_never_used_stale(monkeypatch):
     X, D = easy_problem()
-    coder = SparseCoder(D, transform_alpha=0.3).fit(X)
+    coder = SparseCoder(D, transform_alpha=0.3)
+    coder.transform(X[:1])
     with monkeypatch.context() as patch:
         patch.delattr(ActiveSetSolver, "_make_gram")
         assert_optimal(X, D, coder.transform(X), 0.3)
