@@ -92,6 +92,7 @@ class Workers:
 
     def __init__(self, n_threads: int, cancelled: threading.Event | None = None) -> None:
         self.n_threads = n_threads
+        self._is_inside_piece = cancelled is not None
         self._cancelled = cancelled or threading.Event()
 
     @functools.cached_property
@@ -138,7 +139,7 @@ class Workers:
         (height, inner), width = left.shape, right.shape[1]
         work = height * inner * width
         is_dense_numpy = isinstance(left, np.ndarray) and isinstance(right, np.ndarray)
-        if not is_dense_numpy or work < 4 * WORK_PER_THREAD:
+        if self._is_inside_piece or not is_dense_numpy or work < 4 * WORK_PER_THREAD:
             return left @ right
         # Each block packs the other operand anew, so there are few of them.
         n_blocks = min(2 * round(max(1.0, work / (128 * WORK_PER_THREAD)) ** 0.5), 16)

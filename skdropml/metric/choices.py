@@ -7,8 +7,9 @@ from typing import Any
 from skdropml.metric.dropout import PROBABILITY_RULES
 from skdropml.metric.objective import Objective
 
-_LINEAR_RATE = 0.4
-_NETWORK_RATE = 0.2
+_LINEAR_POOL = 1024
+_NETWORK_POOL = 512
+_UNITS_RATE = 0.4
 _MATRIX_RATES = {
     "frobenius": 0.01,
     "structured_frobenius": 0.01,
@@ -27,8 +28,11 @@ class Plan:
     hidden_sizes: tuple[int, ...]
     rank: int
     learning_rate: float
-    n_anchors: int
+    n_damped: int  # directions of the preconditioner
+    n_batches: int  # in a step; each has its own comparison, and they run side by side
+    n_anchors: int  # in each of those
     pool_size: int
+    steps_per_pass: int
     n_steps: int
 
 
@@ -56,9 +60,9 @@ def _choose_dropout(
     scarcity = _ramp(n_features / n_rows, 0.01, 0.2)
     redundancy = _ramp(n_features, 16, 128)
     if parameters["hidden_layer_sizes"]:
-        return rule, _NETWORK_RATE * max(redundancy, 0.1)
+        return rule, _UNITS_RATE * (1 + scarcity) / 2 * max(redundancy, 0.1)
     if rule == "units":
-        rate = _LINEAR_RATE * scarcity * redundancy
+        rate = _UNITS_RATE * scarcity * redundancy
         return (None, 0.0) if dropout == "auto" and rate < 0.02 else (rule, max(rate, 0.02))
     # A step changes an entry of M by about n_features^-1.5, and an L1 threshold is set by that.
     size = n_features**-1.5 if rule.endswith("l1") else 1.0
@@ -73,11 +77,18 @@ def make_plan(parameters: dict[str, Any], size: int, n_rows: int, n_features: in
         return automatic if _is_auto(parameters[name]) else parameters[name]
 
     # A pool that is only part of a small set changes each row's neighbours, which regularises.
-    pool_size = min(512 if hidden else 1024, max(round(0.4 * size), 64))
-    n_anchors = int(given("batch_size", pool_size if hidden else min(256, pool_size)))
-    steps_per_pass = math.ceil(size / n_anchors)
+    pool_size = min(_NETWORK_POOL if hidden else _LINEAR_POOL, max(round(0.4 * size), 64))
     if hidden:
-        learning_rate, n_steps = 0.016, min(max(50 * steps_per_pass, 300), 6000)
+        # With many rows there are steps to spare, and fewer, larger ones share out over threads.
+        n_pools = 1 if size < 2**14 else 2 if size < 2**15 else 4
+        batch_size = int(given("batch_size", n_pools * pool_size))
+        n_batches = math.ceil(min(batch_size, size) / _NETWORK_POOL)
+    else:
+        batch_size, n_batches = int(given("batch_size", min(256, pool_size))), 1
+    n_anchors = math.ceil(min(batch_size, size) / n_batches)
+    steps_per_pass = math.ceil(math.ceil(size / n_anchors) / n_batches)
+    if hidden:
+        learning_rate, n_steps = 0.06, min(max(50 * steps_per_pass, 300), 6000)
     else:
         # With many rows for each feature it is safe to go further from the start.
         plenty = _ramp(n_rows / n_features, 4, 64)
@@ -97,7 +108,10 @@ def make_plan(parameters: dict[str, Any], size: int, n_rows: int, n_features: in
         hidden_sizes=hidden,
         rank=parameters["n_components"],
         learning_rate=float(given("learning_rate", learning_rate)),
+        n_damped=16 if hidden else 64,
+        n_batches=n_batches,
         n_anchors=n_anchors,
         pool_size=max(pool_size, n_anchors),
+        steps_per_pass=steps_per_pass,
         n_steps=n_steps,
     )

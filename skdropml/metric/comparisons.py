@@ -11,7 +11,7 @@ from typing import Protocol
 
 import numpy as np
 
-from skdropml._common.arrays import Array, at_least, device, move_to, namespace, row_dots
+from skdropml._common.arrays import Array, at_least, move_to, namespace, row_dots, row_sums
 from skdropml._common.threads import Workers
 
 # Farther than any candidate, yet safe to add and subtract in float32.
@@ -55,7 +55,8 @@ class Pool:
 
     def is_near(self, like: Array) -> Array:
         """See :class:`Comparison`."""
-        labels = move_to(self.labels, like)
+        is_few = self.labels.max() < 256  # Bytes compare four times faster.
+        labels = move_to(self.labels.astype(np.uint8) if is_few else self.labels, like)
         return move_to(labels[: self.n_anchors, None] == labels, like, like.dtype)
 
     def distances(self, left: Array, right: Array, workers: Workers) -> Array:
@@ -63,13 +64,14 @@ class Pool:
         xp, n = namespace(left), self.n_anchors
         table = workers.matmul(-2 * left[:n, :], right.T)
         table += row_dots(left, right)
-        table[:, :n] += FAR * xp.eye(n, dtype=table.dtype, device=device(table))
-        return table
+        entries = xp.reshape(table, (-1,))
+        entries[:: table.shape[1] + 1] = FAR  # No row is its own neighbour.
+        return xp.reshape(entries, table.shape)
 
     def spread(self, weights: Array, points: Array, workers: Workers) -> Array:
         """See :class:`Comparison`."""
-        xp, n = namespace(points), self.n_anchors
-        result = xp.sum(weights, axis=0)[:, None] * points
+        n = self.n_anchors
+        result = row_sums(weights.T)[:, None] * points
         result -= workers.matmul(weights.T, points[:n, :])
         result[:n, :] -= workers.matmul(weights, points)
         return result

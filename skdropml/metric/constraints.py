@@ -63,8 +63,8 @@ class Constraints:
         self.n_rows = min(X.shape[0], self.size)
 
     def _batch(self, chosen: np.ndarray) -> Batch:
-        X = fetch(self.X, self._indices[chosen].T.ravel())
-        return Batch(X, Triplets() if self._is_similar is None else Pairs(self._is_similar[chosen]))
+        comparison = Triplets() if self._is_similar is None else Pairs(self._is_similar[chosen])
+        return Batch(self.X, self._indices[chosen].T.ravel(), comparison)
 
     def hold_out(self, fraction: float, rng: np.random.Generator) -> Batch:
         """See :class:`Supervision`."""

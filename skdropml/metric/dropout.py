@@ -1,11 +1,8 @@
 """The dropout rules. Masks are drawn on the host, so every array library sees the same ones."""
 
-import math
-
 import numpy as np
-import scipy.sparse as sp
 
-from skdropml._common.arrays import Array, Rows, device, move_to, namespace, scale_columns
+from skdropml._common.arrays import Array, device, move_to, namespace
 
 ENTRY_RULES = {"frobenius", "l1", "structured_frobenius", "structured_l1"}
 # Their rate is a probability. That of the others is a threshold or a variance.
@@ -16,28 +13,17 @@ RULES = ENTRY_RULES | {"trace", "units"}
 _SMALLEST_SAMPLED_SQUARE = 1 / 16
 
 
-def unit_mask(shape: tuple[int, ...], rate: float, like: Array, rng: np.random.Generator) -> Array:
-    """Draw inverted dropout's factors: zero with probability ``rate``, else 1 / (1 - rate)."""
-    size, cut = math.prod(shape), min(round(rate * 2**16), 2**16 - 1)
-    # Four draws from each 64 random bits are several times faster than floats.
-    draws = rng.bit_generator.random_raw(-(-size // 4)).view(np.uint16)[:size]
-    mask = move_to((draws >= cut).reshape(shape), like, like.dtype)
-    mask *= 2**16 / (2**16 - cut)
-    return mask
+def drop_units(factors: Array, rate: float, rng: np.random.Generator) -> Array:
+    """Set each unit's factor to zero with probability ``rate``, and scale up the survivors.
 
-
-def drop_inputs(Z: Rows, rate: float, rng: np.random.Generator, *, is_shared: bool) -> Rows:
-    """Drop features, with one mask for the whole batch or one for each row.
-
-    A linear metric shares the mask, which drops features of the differences. Separate masks
-    would add noise as large as the features are, and drown small differences between them.
+    A whole batch shares them, so that its rows are compared within one thinned map. A mask for
+    each row would add noise as large as the units are, and drown the small differences.
     """
-    if is_shared:
-        return scale_columns(Z, unit_mask(Z.shape[1:], rate, Z, rng))
-    if sp.issparse(Z):
-        values = Z.data * unit_mask(Z.data.shape, rate, Z, rng)
-        return sp.csr_array((values, Z.indices, Z.indptr), shape=Z.shape)
-    return Z * unit_mask(Z.shape, rate, Z, rng)
+    if not rate:
+        return factors
+    return factors * move_to(
+        (rng.random(factors.shape) >= rate) / (1 - rate), factors, factors.dtype
+    )
 
 
 def drop_entries(M: Array, rule: str, rate: float, rng: np.random.Generator) -> Array:

@@ -16,17 +16,20 @@ from skdropml._common.arrays import (
     at_least,
     namespace,
     row_dots,
+    row_sums,
     scale_columns,
     zeros,
 )
 from skdropml._common.threads import Workers
 from skdropml.metric.comparisons import Comparison
-from skdropml.metric.dropout import drop_inputs, unit_mask
+from skdropml.metric.dropout import drop_units
 from skdropml.metric.frame import Frame
 from skdropml.metric.objective import Objective, running_norm, squared_norm
 
 _MOMENTUM = 0.9
 _BIAS_REACH = 0.3
+# Shared by the layers between two hidden ones. With longer steps their units die.
+_INNER_REACH = 0.2
 # Gains act through an exponential, and run away under longer steps.
 _MAX_GAIN_RATE = 0.06
 
@@ -48,6 +51,7 @@ class FactoredSolver:
         biases = [zeros(layer.shape[1:], layer) for layer in weights[:-1]]
         parameters = [*weights, *biases, zeros((n_features,), weights[0])]
         reaches = [math.sqrt(squared_norm(layer)) for layer in weights]
+        reaches[1:-1] = [_INNER_REACH * reach / (len(weights) - 2) for reach in reaches[1:-1]]
         reaches += [_BIAS_REACH * math.sqrt(bias.shape[0]) for bias in biases]
         reaches.append(math.sqrt(n_features))
         velocities = [zeros(parameter.shape, parameter) for parameter in parameters]
@@ -63,27 +67,25 @@ class FactoredSolver:
         weights, biases, gains = self._parts()
         return [gains[:, None] * weights[0], *weights[1:]], biases
 
-    def _forward(
-        self, Z: Rows, rate: float, rng: np.random.Generator | None, workers: Workers
-    ) -> list[Array]:
-        """Compute each layer's input, and last the embedding."""
-        weights, biases, gains = self._parts()
-        if rate and rng:
-            # Beside hidden units, inputs are dropped half as often: they are less redundant.
-            Z = drop_inputs(Z, rate / 2 if biases else rate, rng, is_shared=not biases)
-        inputs = [scale_columns(Z, gains)]
-        for layer, bias in zip(weights[:-1], biases, strict=True):
+    def _forward(self, Z: Rows, factors: list[Array], workers: Workers) -> list[Array]:
+        """Compute each layer's input, whose units are scaled by ``factors``, and the embedding."""
+        weights, biases, _ = self._parts()
+        inputs = [scale_columns(Z, factors[0])]
+        for layer, bias, factor in zip(weights[:-1], biases, factors[1:], strict=True):
+            # Factors are never negative, so they can be applied before the ReLU, and in place.
             hidden = workers.matmul(inputs[-1], layer)
             hidden += bias
-            hidden = at_least(hidden, 0.0)
-            if rate and rng:
-                hidden *= unit_mask(hidden.shape, rate, hidden, rng)
-            inputs.append(hidden)
+            hidden *= factor
+            inputs.append(at_least(hidden, 0.0))
         return [*inputs, workers.matmul(inputs[-1], weights[-1])]
+
+    def _factors(self) -> list[Array]:
+        _, biases, gains = self._parts()
+        return [gains, *map(namespace(gains).ones_like, biases)]
 
     def points(self, Z: Rows, workers: Workers) -> tuple[Array, Array]:
         """Embed a batch for a comparison, without dropout."""
-        embedding = self._forward(Z, 0.0, None, workers)[-1]
+        embedding = self._forward(Z, self._factors(), workers)[-1]
         return embedding, embedding
 
     def gradients(
@@ -95,9 +97,12 @@ class FactoredSolver:
         workers: Workers,
     ) -> tuple[float, list[Array]]:
         """Compute a batch's loss, and by backpropagation its gradient for each parameter."""
-        (weights, _, gains), rate = self._parts(), objective.rate_of("units")
-        xp = namespace(gains)
-        *inputs, embedding = self._forward(Z, rate, rng, workers)
+        weights, biases, gains = self._parts()
+        xp, rate = namespace(gains), objective.rate_of("units")
+        # The noise of hidden layers adds up, so they divide the rate among them.
+        rates = [rate, *(rate / len(biases) for _ in biases)]
+        factors = [drop_units(*pair, rng) for pair in zip(self._factors(), rates, strict=True)]
+        *inputs, embedding = self._forward(Z, factors, workers)
         loss, pair_weights = objective.weigh(comparison, embedding, embedding, workers)
         signal = comparison.spread(pair_weights, embedding, workers)
         signal *= 2
@@ -106,18 +111,26 @@ class FactoredSolver:
         for depth in reversed(range(len(weights))):
             of_weights.insert(0, workers.matmul(inputs[depth].T, signal))
             if depth:
-                signal = workers.matmul(signal, weights[depth].T / (1 - rate))
-                signal *= xp.astype(inputs[depth] > 0, signal.dtype)  # active, and not dropped
-                of_biases.insert(0, xp.sum(signal, axis=0))
+                signal = workers.matmul(signal, weights[depth].T * factors[depth])
+                signal *= xp.astype(inputs[depth] > 0, signal.dtype)
+                of_biases.insert(0, row_sums(signal.T))
         if objective.rate_of("trace"):
             extra = objective.trace_gradient(comparison, pair_weights, Z, rng)
             of_weights[0] += 2 * gains[:, None] * (extra @ (gains[:, None] * weights[0]))
-        if penalty := objective.l2_penalty:
-            for depth, layer in enumerate(weights):
-                shrinkage = penalty * (layer if depth else (gains * gains)[:, None] * layer)
-                loss += float(xp.sum(row_dots(shrinkage, layer))) / 2
-                of_weights[depth] += shrinkage
         return loss, [*of_weights, *of_biases, row_dots(of_weights[0], weights[0])]
+
+    def penalize(self, gradients: list[Array], l2_penalty: float) -> float:
+        """Compute the L2 penalty, and add its gradients to ``gradients``."""
+        weights, _, gains = self._parts()
+        strengths = l2_penalty * gains * gains
+        of_gains = strengths * row_dots(weights[0], weights[0])
+        gradients[0] += strengths[:, None] * weights[0]
+        gradients[-1] += of_gains
+        total = float(namespace(gains).sum(of_gains))
+        for depth in range(1, len(weights)):
+            gradients[depth] += l2_penalty * weights[depth]
+            total += l2_penalty * squared_norm(weights[depth])
+        return total / 2
 
     def descend(
         self,
@@ -131,6 +144,9 @@ class FactoredSolver:
         """Take a step. The gradients are overwritten."""
         self.n_steps += 1
         gradients[0] = frame.precondition(gradients[0], workers)
+        for inner in gradients[1 : len(gradients) // 2 - 1]:
+            # Hidden units are all positive, and their common part would take over the step.
+            inner -= row_sums(inner.T) / inner.shape[0]
         for i, gradient in enumerate(gradients):
             norm, self.energies[i] = running_norm(gradient, self.energies[i], self.n_steps)
             is_gain = i == len(gradients) - 1

@@ -21,7 +21,6 @@ from skdropml._common.arrays import (
 from skdropml._common.threads import Workers
 from skdropml.metric.sample import Sample, leading_directions, stays_sparse
 
-_DAMPED_DIRECTIONS = 64
 # Added to the deviation, so that a feature that is nearly always the same is not blown up.
 _SPAN_SHARE = 0.1
 # Coordinates are of size one on average. A wild value must not decide a whole step.
@@ -62,7 +61,7 @@ class Frame:
         return gradient
 
 
-def measure_frame(sample: Sample, rng: np.random.Generator) -> Frame:
+def measure_frame(sample: Sample, n_damped: int, rng: np.random.Generator) -> Frame:
     """Standardise the features, and favour those that tell the groups apart."""
     n_rows = sample.X.shape[0]
     variances, separations = sample.variances()
@@ -79,7 +78,7 @@ def measure_frame(sample: Sample, rng: np.random.Generator) -> Frame:
     scale /= np.sqrt(np.mean(variances * scale**2)) or 1.0
     mean_within = np.mean(variances * scale**2 * (1 - separations))
     scale /= sample.spans
-    spreads, basis = leading_directions(sample.scatters(scale)[0], _DAMPED_DIRECTIONS, rng)
+    spreads, basis = leading_directions(sample.covariance(scale, 1, 0), n_damped, rng)
     spreads += max(0.1 * mean_within, 1e-3)
     damping = 1 - np.sqrt(spreads[-1] / spreads)
     return Frame(sample.center, scale, basis, damping.astype(sample.dtype))

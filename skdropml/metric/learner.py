@@ -82,8 +82,8 @@ class DropoutMetricLearner(Transformer):
         - ``"auto"``: ``"units"``, or none where rows are many for the features.
     dropout_rate : float or "auto", default="auto"
         A probability for ``"units"`` and the Frobenius rules, a threshold on M for the L1 rules,
-        and a variance for ``"trace"``. The last two refer to standardised features. A network
-        drops its inputs at half the rate.
+        and a variance for ``"trace"``. The last two refer to standardised features. Several
+        hidden layers divide the rate among them.
     loss : {"auto", "softmax", "hinge"}, default="auto"
         The log of the softmax(-d²) mass on a row's own class, or the hinge on triplets.
         ``"auto"`` is ``"hinge"`` for the projected solver, and else ``"softmax"``.
@@ -102,7 +102,8 @@ class DropoutMetricLearner(Transformer):
         The length of a step, as a share of the initial weights' norm.
     batch_size : int or "auto", default="auto"
         The rows or constraints whose loss a step lowers. Rows are compared with a pool that
-        may hold further rows, up to 1,024 in all.
+        may hold further rows, up to 1,024 in all. A network splits them into pools of up to 512,
+        which run on separate threads.
     max_iter : int or "auto", default="auto"
         The passes over the rows or constraints. ``"auto"`` is at most 400 steps for a linear
         metric, and 50 passes, within 300 to 6,000 steps, for a network.
@@ -121,7 +122,8 @@ class DropoutMetricLearner(Transformer):
         The linear map to start from, up to scale: ``"identity"``, ``"pca"``, ``"lda"`` or
         ``"random"``, all on standardised features, or an array for the features as given.
         ``"auto"`` is the identity at full rank, and else the directions of largest spread with
-        extra weight on those between the classes. A network starts at random.
+        extra weight on those between the classes. A network starts as such a map too, but
+        takes no array.
     warm_start : bool, default=False
         Whether the fitting methods go on from the present state.
     callback : callable, default=None
@@ -406,8 +408,7 @@ class DropoutMetricLearner(Transformer):
     def _run(self, training: Training, supervision: Supervision) -> None:
         steps_before = self.n_steps_
         training.run(supervision)
-        steps_per_pass = math.ceil(supervision.size / training.plan.n_anchors)
-        self.n_iter_ += math.ceil((self.n_steps_ - steps_before) / steps_per_pass)
+        self.n_iter_ += math.ceil((self.n_steps_ - steps_before) / training.plan.steps_per_pass)
         n_rows = supervision.n_rows
         self._stream = dict(vars(Stream(n_rows, rows_at_start=n_rows, is_settled=True)))
         self._reservoir = []

@@ -5,7 +5,7 @@ The weights are the loss's derivatives. The arguments are overwritten.
 
 import math
 
-from skdropml._common.arrays import Array, at_least, device, namespace, row_dots
+from skdropml._common.arrays import Array, add_in_each_row, at_least, namespace, row_dots, row_sums
 from skdropml.metric.comparisons import FAR
 
 # Added to the mass on an anchor's own class, so that a mislabelled row has a bounded loss.
@@ -17,10 +17,10 @@ _LARGEST_GAP = 30.0
 def softmax_loss(distances: Array, is_near: Array, n_neighbors: int) -> tuple[float, Array]:
     """Compute -log of the mass that softmax(-d²) puts on the candidates that should be near."""
     xp = namespace(distances)
+    distances -= xp.min(distances, axis=1, keepdims=True)
     distances *= -1
-    distances -= xp.max(distances, axis=1, keepdims=True)
     weights = xp.exp(at_least(distances, -_LARGEST_GAP))
-    totals = xp.sum(weights, axis=1)
+    totals = row_sums(weights)
     masses = row_dots(weights, is_near) / totals
     floored = masses + MASS_FLOOR
     is_near -= masses[:, None]
@@ -36,22 +36,22 @@ def hinge_loss(distances: Array, is_near: Array, n_neighbors: int) -> tuple[floa
     """
     xp = namespace(distances)
     n_anchors, n_candidates = distances.shape
-    columns = xp.arange(n_candidates, device=device(distances))
-    to_far = distances + FAR * is_near
-    distances += FAR * (1 - is_near)
+    is_near *= FAR
+    to_far = distances + is_near
+    is_near -= FAR
+    distances -= is_near
     total, weights = 0.0, xp.zeros_like(distances)
     n_targets = min(n_neighbors, n_candidates - 1)
     for _ in range(n_targets):
-        is_target = xp.astype(xp.argmin(distances, axis=1)[:, None] == columns, distances.dtype)
-        reach = 1 + xp.min(distances, axis=1, keepdims=True)
+        targets, reach = xp.argmin(distances, axis=1), 1 + xp.min(distances, axis=1)
         # A small class has run out of neighbours.
         reach = xp.where(reach < FAR / 2, reach, xp.full_like(reach, -FAR))
-        margins = reach - to_far
+        margins = reach[:, None] - to_far
         is_active = xp.astype(margins > 0, distances.dtype)
         total += float(xp.sum(row_dots(margins, is_active)))
         weights -= is_active
-        weights += is_target * xp.sum(is_active, axis=1, keepdims=True)
-        distances += FAR * is_target
+        add_in_each_row(weights, targets, row_sums(is_active))
+        add_in_each_row(distances, targets, xp.full_like(reach, FAR))
     weights /= n_anchors * n_targets
     return total / (n_anchors * n_targets), weights
 

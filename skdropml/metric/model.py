@@ -1,20 +1,25 @@
 """A metric in training, and the step that all the ways of fitting share."""
 
 import itertools
+import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import scipy.sparse as sp
 
 from skdropml._common.arrays import (
     Array,
     Rows,
     copy_of,
     float_dtype,
+    is_dask,
     is_on_host,
     map_arrays,
     move_to,
     namespace,
+    take_rows,
     to_numpy,
 )
 from skdropml._common.threads import Workers
@@ -40,6 +45,8 @@ class Model:
 
     frame: Frame
     solver: FactoredSolver | ProjectedSolver
+    # Rows that batches are drawn from, and all of them in the frame's coordinates.
+    _converted: tuple[Rows, Array] = (None, None)
 
     @classmethod
     def start(
@@ -54,45 +61,71 @@ class Model:
         like, n_features = supervision.X, supervision.X.shape[1]
         sizes = [n_features, *plan.hidden_sizes, plan.rank]
         _require_room(sizes, plan, supervision.size)
-        size = _SAMPLE_ROWS
-        if not stays_sparse(like):
-            size = min(size, max(_SAMPLE_ENTRIES // n_features, 256))
-        rows, groups = supervision.groups(size, rng)
+        rows, groups = supervision.groups(_sample_size(like), rng)
         # Float64 where it costs little; the noise of sampling dwarfs float32's anyway.
         is_small = supervision.n_rows * n_features <= _SMALL_ENTRIES and not plan.hidden_sizes
         is_double = float_dtype(like) == namespace(like).float64
         dtype = np.float64 if is_small and is_double else np.float32
         sample = Sample(rows if is_on_host(rows) else to_numpy(rows), groups, dtype)
-        frame = measure_frame(sample, rng)
+        frame = measure_frame(sample, plan.n_damped, rng)
         if plan.hidden_sizes:
-            weights = initial_network(sizes, rng)
+            weights = initial_network(str(init), sizes, sample, frame, rng)
         else:
             rank = n_features if plan.solver == "projected" else plan.rank
             weights = [initial_linear_map(init, rank, sample, frame, rng)]
         weights = [move_to(np.ascontiguousarray(layer, dtype), like) for layer in weights]
         frame = frame.beside(like)
-        X, comparison = next(supervision.batches(plan, rng))
-        points = FactoredSolver.start(weights).points(frame.apply(X), workers)
+        batch = next(supervision.batches(plan, rng))
+        comparison = batch.comparison
+        points = FactoredSolver.start(weights).points(frame.apply(batch.read()), workers)
         factor = comparison.calibrate(to_numpy(comparison.distances(*points, workers)))
-        # A random network's neighbours mean little, so it starts with a wider view.
+        # A network has further to go, so it starts with a wider view.
         weights[-1] *= factor**0.5 / (2 if plan.hidden_sizes else 1)
         return cls(frame, _SOLVERS[plan.solver].start(weights))
 
+    def expect_rows_of(self, X: Rows) -> None:
+        """Convert a dense table no larger than a sample once, and not in each batch."""
+        if not (sp.issparse(X) or is_dask(X)) and X.shape[0] <= _sample_size(X):
+            self._converted = X, self.frame.apply(X)
+
+    def _read(self, batch: Batch) -> Rows:
+        X, Z = self._converted
+        return take_rows(Z, batch.rows) if batch.X is X else self.frame.apply(batch.read())
+
     def step(
-        self, batch: Batch, plan: Plan, pace: float, rng: np.random.Generator, workers: Workers
+        self,
+        batches: Sequence[Batch],
+        plan: Plan,
+        pace: float,
+        rng: np.random.Generator,
+        workers: Workers,
     ) -> float:
-        """Learn from a batch at ``pace`` times the learning rate, and return its loss."""
-        Z, objective = self.frame.apply(batch.X), plan.objective
-        loss, gradients = self.solver.gradients(Z, batch.comparison, objective, rng, workers)
-        self.solver.descend(
-            gradients, pace * plan.learning_rate, self.frame, objective, rng, workers
-        )
-        return loss
+        """Learn from batches at ``pace`` times the learning rate, and return their mean loss."""
+        objective, generators = plan.objective, [rng, *rng.spawn(len(batches) - 1)]
+        # Threads take a batch each if there are several, and else share its matrix products.
+        each = workers.alone() if len(batches) > 1 else workers
+
+        def differentiate(index: int) -> tuple[float, list[Array]]:
+            batch, own_rng = batches[index], generators[index]
+            return self.solver.gradients(
+                self._read(batch), batch.comparison, objective, own_rng, each
+            )
+
+        among = workers if is_on_host(self.frame.basis) else each
+        (loss, gradients), *others = among.map(differentiate, range(len(batches)))
+        for other_loss, other_gradients in others:
+            loss += other_loss
+            gradients = list(map(operator.iadd, gradients, other_gradients))
+        if objective.l2_penalty:
+            loss += self.solver.penalize(gradients, len(batches) * objective.l2_penalty)
+        learning_rate = pace * plan.learning_rate
+        self.solver.descend(gradients, learning_rate, self.frame, objective, rng, workers)
+        return loss / len(batches)
 
     def evaluate(self, batch: Batch, plan: Plan, workers: Workers) -> float:
         """Compute a batch's loss without regularisers."""
-        points = self.solver.points(self.frame.apply(batch.X), workers)
-        return plan.objective.plain().weigh(batch.comparison, *points, workers)[0]
+        points = self.solver.points(self._read(batch), workers)
+        return plan.objective.weigh(batch.comparison, *points, workers)[0]
 
     def layers(self, rank: int, dtype: Any) -> tuple[list[Array], list[Array]]:
         """Get the map's weights and biases, for rows in the user's coordinates."""
@@ -119,6 +152,12 @@ class Model:
         frame = Frame(**state["frame"]).beside(like)
         fields = map_arrays(lambda array: copy_of(move_to(array, like)), state["solver"])
         return cls(frame, _SOLVERS[state["name"]](**fields))
+
+
+def _sample_size(X: Rows) -> int:
+    if stays_sparse(X):
+        return _SAMPLE_ROWS
+    return min(_SAMPLE_ROWS, max(_SAMPLE_ENTRIES // X.shape[1], 256))
 
 
 def _require_room(sizes: list[int], plan: Plan, n_rows: int) -> None:

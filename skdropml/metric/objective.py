@@ -1,7 +1,7 @@
 """The loss and the dropout of one batch, as both solvers use them."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,10 +21,6 @@ class Objective:
     l2_penalty: float
     dropout: str | None
     rate: float
-
-    def plain(self) -> "Objective":
-        """Leave out the regularisers, to judge held-out rows."""
-        return replace(self, l2_penalty=0.0, dropout=None, rate=0.0)
 
     def rate_of(self, *rules: str) -> float:
         """Get the dropout rate if the dropout is one of ``rules``, and else zero."""

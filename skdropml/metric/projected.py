@@ -6,10 +6,18 @@ from typing import Self
 
 import numpy as np
 
-from skdropml._common.arrays import Array, Rows, as_dense_floats, at_least, copy_of, namespace
+from skdropml._common.arrays import (
+    Array,
+    Rows,
+    as_dense_floats,
+    at_least,
+    copy_of,
+    namespace,
+    zeros,
+)
 from skdropml._common.threads import Workers
 from skdropml.metric.comparisons import Comparison
-from skdropml.metric.dropout import ENTRY_RULES, drop_entries, drop_inputs
+from skdropml.metric.dropout import ENTRY_RULES, drop_entries, drop_units
 from skdropml.metric.frame import Frame
 from skdropml.metric.objective import Objective, running_norm, squared_norm
 
@@ -54,15 +62,17 @@ class ProjectedSolver:
         """Compute a batch's loss, and its gradient with respect to M."""
         Z, (M,) = as_dense_floats(Z), self.parameters
         if rate := objective.rate_of("units"):
-            Z = drop_inputs(Z, rate, rng, is_shared=True)
+            Z = Z * drop_units(1 + zeros(Z.shape[1:], Z), rate, rng)
         loss, pair_weights = objective.weigh(comparison, workers.matmul(Z, M), Z, workers)
         gradient = workers.matmul(Z.T, comparison.spread(pair_weights, Z, workers))
         if objective.rate_of("trace"):
             gradient += objective.trace_gradient(comparison, pair_weights, Z, rng)
-        if objective.l2_penalty:
-            loss += objective.l2_penalty * squared_norm(M) / 2
-            gradient += objective.l2_penalty * M
         return loss, [gradient]
+
+    def penalize(self, gradients: list[Array], l2_penalty: float) -> float:
+        """Compute the L2 penalty, and add its gradient to ``gradients``."""
+        gradients[0] += l2_penalty * self.parameters[0]
+        return l2_penalty * squared_norm(self.parameters[0]) / 2
 
     def descend(
         self,

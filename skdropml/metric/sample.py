@@ -1,10 +1,11 @@
 """Statistics of a sample of the rows, which need no d×d array."""
 
+import functools
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.linalg import LinearOperator, aslinearoperator
+from scipy.sparse.linalg import LinearOperator
 
 from skdropml._common.arrays import Rows, as_dense_floats, as_floats, scale_columns
 
@@ -60,20 +61,22 @@ class Sample:
         between = np.maximum(self._sizes @ (means * means) - offset, 0)
         return total / n_rows, between / np.maximum(total, 1e-30)
 
-    def scatters(self, scale: np.ndarray) -> tuple[LinearOperator, LinearOperator]:
-        """Get the within- and the between-group covariance of the scaled rows, as operators."""
-        Z = aslinearoperator(scale_columns(self.X, scale * self.spans).astype(self.dtype))
-        averager, members = self._averager.astype(self.dtype), self._members.astype(self.dtype)
+    def covariance(self, scale: np.ndarray, within: float, between: float) -> LinearOperator:
+        """Get a weighted sum of the scaled rows' covariances within and between the groups."""
+        scale = (scale * self.spans).astype(self.dtype)[:, None]
+        X, averager, members = self._in_training_precision
 
-        def covariance(part: Any) -> LinearOperator:
-            def multiply(vectors: np.ndarray) -> np.ndarray:
-                rows = Z @ vectors
-                return Z.T @ part(rows, members.T @ (averager @ rows)) / Z.shape[0]
+        def multiply(vectors: np.ndarray) -> np.ndarray:
+            rows = X @ (scale * vectors)
+            means = members.T @ (averager @ rows)
+            mixed = within * (rows - means) + between * (means - rows.mean(axis=0))
+            return scale * (X.T @ mixed) / len(rows)
 
-            return LinearOperator((Z.shape[1],) * 2, multiply, matmat=multiply, dtype=self.dtype)
+        return LinearOperator((len(scale),) * 2, multiply, matmat=multiply, dtype=self.dtype)
 
-        within = covariance(lambda rows, means: rows - means)
-        return within, covariance(lambda rows, means: means - rows.mean(axis=0))
+    @functools.cached_property
+    def _in_training_precision(self) -> list[Rows]:
+        return [part.astype(self.dtype) for part in (self.X, self._averager, self._members)]
 
 
 def _dense(vector: Any) -> np.ndarray:

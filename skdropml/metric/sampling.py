@@ -21,10 +21,15 @@ MAX_VALIDATION_SIZE = 2048
 
 
 class Batch(NamedTuple):
-    """Rows as the user gave them, and how to compare them."""
+    """Some rows of ``X``, and how to compare them."""
 
     X: Rows
+    rows: np.ndarray
     comparison: Comparison
+
+    def read(self) -> Rows:
+        """Get the rows, as the user gave them."""
+        return fetch(self.X, self.rows)
 
 
 class Supervision(Protocol):
@@ -82,11 +87,12 @@ class _ClassIndex:
 
     def pool(self, anchors: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
         """List the anchors, other rows up to ``size``, and classmates for anchors with none."""
-        n_rows = len(self.codes)
-        is_free = np.ones(n_rows, bool)
-        is_free[anchors] = False
-        drawn = rng.choice(n_rows, min(size, n_rows), replace=False)
-        rows = np.concatenate([anchors, drawn[is_free[drawn]]])[: max(size, len(anchors))]
+        n_rows, rows = len(self.codes), anchors
+        if size > len(anchors):
+            is_free = np.ones(n_rows, bool)
+            is_free[anchors] = False
+            drawn = rng.choice(n_rows, min(size, n_rows), replace=False)
+            rows = np.concatenate([anchors, drawn[is_free[drawn]]])[:size]
         is_alone = np.bincount(self.codes[rows])[self.codes[anchors]] == 1
         if not is_alone.any():
             return rows
@@ -124,7 +130,8 @@ class ClassLabels:
         rows = np.concatenate(
             [held_out, others[sample_rows(len(others), MAX_VALIDATION_SIZE, rng)]]
         )
-        return Batch(fetch(self.X, rows), Pool(number_by_appearance(self._y[rows]), len(held_out)))
+        pool = Pool(number_by_appearance(self._y[rows]), len(held_out))
+        return Batch(fetch(self.X, rows), np.arange(len(rows)), pool)
 
     def groups(self, size: int, rng: np.random.Generator) -> tuple[Rows, np.ndarray]:
         """See :class:`Supervision`."""
@@ -142,4 +149,4 @@ class ClassLabels:
             n_batches = math.ceil(len(rows) / plan.n_anchors)
             for anchors in np.array_split(rng.permutation(len(rows)), n_batches):
                 pool = index.pool(anchors, max(plan.pool_size, 2), rng)
-                yield Batch(take_rows(source, rows[pool]), Pool(index.codes[pool], len(anchors)))
+                yield Batch(source, rows[pool], Pool(index.codes[pool], len(anchors)))

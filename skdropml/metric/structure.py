@@ -68,8 +68,8 @@ def _choose_rank(
 def check_structure(parameters: dict[str, Any], n_features: int) -> dict[str, Any]:
     """Settle the parameters that give the model its shape, and do not depend on the rows."""
     hidden, init = _hidden_sizes(parameters["hidden_layer_sizes"]), parameters["init"]
-    if hidden and not (isinstance(init, str) and init in ("auto", "random")):
-        raise ValueError("init must be 'auto' or 'random' for a network with hidden_layer_sizes.")
+    if hidden and not isinstance(init, str):
+        raise ValueError("init cannot be an array for a network with hidden_layer_sizes.")
     if not isinstance(init, str):
         init = to_numpy(check_matrix(init, "init"))
     parameters = parameters | {"init": init, "hidden_layer_sizes": hidden}

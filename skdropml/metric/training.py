@@ -1,7 +1,7 @@
 """The two loops around a model's step: a run to a horizon, and a stream."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +15,7 @@ from skdropml.metric.choices import Plan, make_plan
 from skdropml.metric.model import Model
 from skdropml.metric.reservoir import Reservoir
 from skdropml.metric.sampling import Batch, ClassLabels, Supervision, fetch
-from skdropml.metric.stream import PIECE_ROWS, Stream, stream_pace
+from skdropml.metric.stream import PIECE_ROWS, PLANNED_ROWS, Stream, stream_pace
 
 _WARM_UP_STEPS = 5
 _MOST_CHECKS = 50
@@ -50,8 +50,9 @@ class Training:
     def _start(self, supervision: Supervision) -> Model:
         return Model.start(supervision, self.plan, self.parameters["init"], self.rng, self.workers)
 
-    def _step(self, model: Model, batch: Batch, pace: float) -> bool:
-        loss = model.step(batch, self.plan, pace, self.rng, self.workers)
+    def _step(self, model: Model, batches: Iterator[Batch], pace: float) -> bool:
+        taken = list(itertools.islice(batches, self.plan.n_batches))
+        loss = model.step(taken, self.plan, pace, self.rng, self.workers)
         self.n_steps += 1
         return self.on_step(self, loss)
 
@@ -64,12 +65,13 @@ class Training:
             parameters, supervision.size, supervision.n_rows, supervision.X.shape[1]
         )
         self.model = model = self.model or self._start(supervision)
+        model.expect_rows_of(supervision.X)
         plateau = Plateau(parameters["tol"], parameters["max_no_improvement"])
         check_interval = max(plan.n_steps // _MOST_CHECKS, min(plan.n_steps // 20, 5), 1)
-        batches = itertools.islice(supervision.batches(plan, self.rng), plan.n_steps)
-        for step, batch in enumerate(batches):
+        batches = supervision.batches(plan, self.rng)
+        for step in range(plan.n_steps):
             pace = min((step + 1) / _WARM_UP_STEPS, 1) * (1 - step / plan.n_steps)
-            is_over = self._step(model, batch, pace)
+            is_over = self._step(model, batches, pace)
             if held_out and (is_over or (plan.n_steps - 1 - step) % check_interval == 0):
                 self.checks[self.n_steps] = loss = model.evaluate(held_out, plan, self.workers)
                 is_over |= plateau.is_reached(loss, model.to_state())
@@ -98,7 +100,7 @@ class Training:
     def _learn_from(self, reservoir: Reservoir, stream: Stream, like: Rows) -> bool:
         is_full = len(reservoir.y) == self.parameters["memory_size"]
         n_rows = stream.n_rows if is_full else max(len(reservoir.y), stream.rows_at_start)
-        self.plan = make_plan(self.parameters, n_rows, n_rows, like.shape[1])
+        self.plan = make_plan(self.parameters, min(n_rows, PLANNED_ROWS), n_rows, like.shape[1])
         n_classes = len(np.unique(reservoir.y))
         labels = ClassLabels(
             reservoir.X if is_on_host(like) else move_to(reservoir.X, like), reservoir.y
@@ -110,8 +112,7 @@ class Training:
         if not 1 < n_classes < len(reservoir.y):
             return False
         stream.is_settled |= is_full
-        for batch in itertools.islice(labels.batches(self.plan, self.rng), n_steps):
-            pace = stream_pace(self.model.solver.n_steps)
-            if self._step(self.model, batch, pace):
-                return True
-        return False
+        batches, model = labels.batches(self.plan, self.rng), self.model
+        return any(
+            self._step(model, batches, stream_pace(model.solver.n_steps)) for _ in range(n_steps)
+        )

@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
-import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
-from skdropml.metric.dropout import drop_entries, drop_inputs, trace_perturbation
+from skdropml.metric.dropout import drop_entries, drop_units, trace_perturbation
 
 M = np.array([[1.0, 0.9, -0.7], [0.9, 0.1, 0.5], [-0.7, 0.5, -0.6]])
 Q = 0.2
@@ -36,11 +35,7 @@ def test_trace_rule_also_where_differences_vanish(rng):
     assert np.abs(draws).max() < 2
 
 
-@pytest.mark.parametrize("is_shared", [False, True])
-@pytest.mark.parametrize("container", [np.asarray, sp.csr_array])
-def test_units_keep_their_expectation(is_shared, container, rng):
-    Z = container(np.full((3, 50000), 2.0))
-    dropped = sp.csr_array(drop_inputs(Z, Q, rng, is_shared=is_shared)).toarray()
-    assert_allclose(np.unique(dropped), [0, 2 / (1 - Q)], rtol=1e-4)
+def test_units_keep_their_expectation(rng):
+    dropped = drop_units(np.full(50000, 2.0), Q, rng)
+    assert_allclose(np.unique(dropped), [0, 2 / (1 - Q)])
     assert dropped.mean() == pytest.approx(2, rel=0.01)
-    assert np.array_equal(dropped[0], dropped[1]) == is_shared

@@ -32,7 +32,9 @@ def test_gradients_match_finite_differences(kind, loss, comparison, dropout, l2_
     objective = Objective(loss, 2, l2_penalty, dropout, 0.25)
 
     def evaluate():
-        return solver.gradients(Z, comparison, objective, np.random.default_rng(1), Workers(1))
+        same_masks = np.random.default_rng(1)
+        value, gradients = solver.gradients(Z, comparison, objective, same_masks, Workers(1))
+        return value + solver.penalize(gradients, l2_penalty), gradients
 
     for parameter, gradient in zip(solver.parameters, evaluate()[1], strict=True):
         direction = rng.normal(size=parameter.shape)

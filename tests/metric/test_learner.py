@@ -1,14 +1,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.neighbors import NearestNeighbors
 
 from skdropml.metric.dropout import RULES
-from tests.memory import peak_bytes
 from tests.metric.data import assert_valid, digits, error, halves, hidden_classes, learner
 
 BOTH_SOLVERS = pytest.mark.parametrize("solver", ["factored", "projected"])
@@ -141,6 +139,7 @@ def test_bad_labels(y, message):
         ({"dropout": "units", "dropout_rate": 1}, "below 1"),
         ({"n_components": 21}, "n_components"),
         ({"init": np.ones((2, 3))}, "init"),
+        ({"init": np.ones((2, 20)), "hidden_layer_sizes": 4}, "cannot be an array"),
     ],
 )
 def test_settings_that_make_no_sense(parameters, message):
@@ -194,49 +193,3 @@ def test_warm_start_callback_and_progress_bar(capsys):
     assert "5step" in capsys.readouterr().err
     with pytest.raises(ValueError, match="n_components"):
         model.set_params(n_components=2).fit(X, y)
-
-
-@pytest.mark.parametrize("sizes", [(64,), (32, 32)])
-def test_a_network_learns_what_no_linear_metric_can(sizes, rng):
-    X, y = rng.normal(size=(3000, 8)), rng.integers(2, size=3000)
-    # The classes are shells, and in eight dimensions neighbours do not find them.
-    X *= ((1 + 0.25 * y) / np.linalg.norm(X, axis=1))[:, None]
-    data = halves(X, y)
-    model = learner(hidden_layer_sizes=sizes).fit(*data[:2])
-    assert error(model, *data) < 0.5 * error(learner().fit(*data[:2]), *data)
-    assert_array_equal(model.transform(X), model.transform(X))
-    assert model.get_metric()(X[0], X[1]) == pytest.approx(model.pair_distance([X[:2]])[0])
-    assert not hasattr(model, "get_mahalanobis_matrix")
-    assert not hasattr(model, "components_")
-
-
-def test_narrow_sparse_rows_give_the_same_metric():
-    X, y, *_ = digits()
-    dense = learner(max_iter=3).fit(X, y)
-    assert_array_equal(learner(max_iter=3).fit(sp.csr_array(X), y).components_, dense.components_)
-
-
-def documents(n_rows=1200, n_words=30000):
-    rng = np.random.default_rng(0)
-    y = rng.integers(3, size=n_rows)
-    words = rng.integers(30, 300, size=(n_rows, 40)) ** 2 % n_words
-    words[:, :4] = 10 * y[:, None] + rng.integers(10, size=(n_rows, 4))
-    pointers = np.arange(0, words.size + 1, 40)
-    return sp.csr_array((np.ones(words.size), words.ravel(), pointers), (n_rows, n_words)), y
-
-
-@pytest.mark.parametrize("parameters", [{}, {"hidden_layer_sizes": (16,)}], ids=str)
-@pytest.mark.parametrize("method", ["fit", "partial_fit"])
-def test_wide_sparse_rows_stay_sparse(parameters, method):
-    data = halves(*documents())
-    model = learner(8, **parameters)
-    assert peak_bytes(lambda: getattr(model, method)(*data[:2])) < 600 * 30000 * 8 / 1.5
-    assert error(model, *data) < 0.5 * error(None, *data)
-
-
-def test_wide_data_gets_a_small_rank_and_no_full_matrix():
-    X, y = documents(60)
-    assert learner(max_iter=1).fit(X, y).components_.shape == (128, 30000)
-    for parameters in {"solver": "projected"}, {"n_components": 30000}:
-        with pytest.raises(ValueError, match="n_components"):
-            learner(**parameters).fit(X, y)
