@@ -12,9 +12,9 @@ _NETWORK_POOL = 512
 _UNITS_RATE = 0.4
 _MATRIX_RATES = {
     "frobenius": 0.01,
-    "structured_frobenius": 0.01,
-    "l1": 0.3,
-    "structured_l1": 0.3,
+    "structured_frobenius": 0.03,
+    "l1": 0.01,
+    "structured_l1": 0.03,
     "trace": 0.1,
 }
 
