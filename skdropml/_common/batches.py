@@ -15,6 +15,8 @@ def even_slices(length: int, n_slices: int) -> list[slice]:
 
 def slices_of(length: int, max_size: int) -> list[slice]:
     """Cut ``range(length)`` into the fewest even slices of at most ``max_size``."""
+    if length <= max_size:
+        return [slice(0, length)]
     return even_slices(length, -(-length // max(max_size, 1)))
 
 

@@ -8,7 +8,7 @@ import itertools
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -24,6 +24,21 @@ Result = TypeVar("Result")
 
 # Multiplications that are worth waking a thread for.
 WORK_PER_THREAD = 4_000_000
+_N_CORES = os.cpu_count() or 1
+# This follows the machine and not n_jobs, on which results must not depend.
+_FEWEST_PIECES = min(max(_N_CORES, 2), 8)
+
+
+def rows_per_piece(n_rows: int, fewest: int, most: int) -> int:
+    """Share rows among the cores, in pieces that are worth a thread and that fit in memory."""
+    return min(max(-(-n_rows // _FEWEST_PIECES), fewest), most)
+
+
+def rows_per_product(n_rows: int, n_inputs: int, n_outputs: int) -> int:
+    """Size the pieces of rows that are each multiplied by one matrix, which is packed anew."""
+    fewest = WORK_PER_THREAD // ((n_inputs + 8) * (n_outputs + 8))
+    widest = max(n_inputs, n_outputs)
+    return rows_per_piece(n_rows, fewest, max(2**19 // widest, min(256, 2**23 // widest), 1))
 
 
 @functools.cache
@@ -67,7 +82,7 @@ class _BlasLimit:
                 _set_blas_threads()
             self._holders += 1
         try:
-            yield min(self._allowed, default=os.cpu_count() or 1)
+            yield min(self._allowed, default=_N_CORES)
         finally:
             with self._lock:
                 if self._holders == 1:
@@ -82,23 +97,34 @@ class _BlasLimit:
         self._holders = 0
 
 
+@functools.cache
+def _helpers() -> ThreadPoolExecutor:
+    """Get the threads that all calls share. Starting one would double a short call."""
+    return ThreadPoolExecutor(max(_N_CORES - 1, 1), "skdropml")
+
+
 _BLAS_LIMIT = _BlasLimit()
+_THIS_THREAD = threading.local()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_BLAS_LIMIT.forget_holders)
+    os.register_at_fork(after_in_child=_helpers.cache_clear)
+
+
+def _help(jobs: list[Callable[[], None]]) -> None:
+    if not hasattr(_THIS_THREAD, "is_limited"):
+        _set_blas_threads()  # Some libraries have a limit for each thread.
+        _THIS_THREAD.is_limited = True
+    jobs[0]()
 
 
 class Workers:
-    """The calling thread and its helpers."""
+    """The calling thread, and as many helpers as are free and allowed."""
 
     def __init__(self, n_threads: int, cancelled: threading.Event | None = None) -> None:
         self.n_threads = n_threads
         self._is_inside_piece = cancelled is not None
         self._cancelled = cancelled or threading.Event()
-
-    @functools.cached_property
-    def _helpers(self) -> ThreadPoolExecutor:
-        # Some BLAS libraries have a limit for each thread.
-        return ThreadPoolExecutor(self.n_threads - 1, "skdropml", _set_blas_threads)
+        self._asked: list[Future[None]] = []
 
     def alone(self) -> "Workers":
         """Make the workers for use inside a piece: one thread, cancelled along with these."""
@@ -127,12 +153,20 @@ class Workers:
                 failures.append(failure)
                 self._cancelled.set()
 
-        helpers = [self._helpers.submit(drain) for _ in range(n_helpers)]
+        jobs = [drain]
+        self._asked.extend(_helpers().submit(_help, jobs) for _ in range(n_helpers))
         drain()
-        wait([helper for helper in helpers if not helper.cancel()])
+        self._dismiss_helpers()
+        jobs.clear()  # A cancelled request may stay queued for long, and must not hold on to data.
         if failures:
             raise failures[0]
         return results
+
+    def _dismiss_helpers(self) -> None:
+        """Wait for those that have begun. The others may be busy with another call."""
+        for helper in [helper for helper in self._asked if not helper.cancel()]:
+            helper.result()
+        self._asked = []
 
     def matmul(self, left: Array, right: Array) -> Array:
         """Multiply matrices, in blocks of rows or columns where that is worth threads."""
@@ -155,8 +189,7 @@ class Workers:
     def close(self) -> None:
         """Stop the helpers."""
         self._cancelled.set()
-        if "_helpers" in vars(self):
-            self._helpers.shutdown()
+        self._dismiss_helpers()
 
 
 @contextmanager

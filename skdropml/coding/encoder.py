@@ -1,6 +1,5 @@
 """The one place where an algorithm's name becomes a solver, and rows become chunks."""
 
-import os
 import warnings
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
@@ -11,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from skdropml._common.arrays import Rows, as_floats, float_dtype, is_on_host, take_rows, zeros
 from skdropml._common.batches import slices_of
-from skdropml._common.threads import WORK_PER_THREAD, Workers
+from skdropml._common.threads import WORK_PER_THREAD, Workers, rows_per_piece, rows_per_product
 from skdropml._common.validation import require_memory
 from skdropml.coding.active_set import ActiveSetSolver
 from skdropml.coding.atoms import Atoms
@@ -25,8 +24,6 @@ Result = TypeVar("Result")
 # Entries of a chunk's largest array.
 _HOST_CHUNK = 2**19
 _DEVICE_CHUNK = 2**28
-# This follows the machine and not n_jobs, on which results must not depend.
-_FEWEST_CHUNKS = min(max(os.cpu_count() or 2, 2), 8)
 
 
 class Solver(Protocol):
@@ -68,13 +65,13 @@ class Encoder:
         if not is_on_host(X):
             return _DEVICE_CHUNK // (4 * n_atoms + n_features * max(self.settings.n_nonzero, 4))
         if self.settings.algorithm == "threshold":
-            return max(_HOST_CHUNK // (2 * max(n_atoms, n_features)), 64)
+            return rows_per_product(X.shape[0], n_features, n_atoms)
         if self.settings.algorithm in PROXIMAL:
             return max(_HOST_CHUNK // (16 * max(n_atoms, n_features)), 64)  # to stay in the cache
         worth_a_thread = 2 * WORK_PER_THREAD // ((n_atoms + 64) * (n_features + 256))
         largest = min(_HOST_CHUNK // max(n_atoms, n_features), max(512, 16 * worth_a_thread))
-        smallest = max(worth_a_thread, 16, -(-X.shape[0] // _FEWEST_CHUNKS))
-        return min(smallest, max(largest, min(64, 16 * _HOST_CHUNK // n_features)))
+        largest = max(largest, min(64, 16 * _HOST_CHUNK // n_features))
+        return rows_per_piece(X.shape[0], max(worth_a_thread, 16), largest)
 
     def encode(self, X: Rows, workers: Workers, *, split_sign: bool, sparse_output: bool) -> Rows:
         """Code all rows. Warn once if the iteration limit has cut some short."""

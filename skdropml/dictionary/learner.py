@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from skdropml._common.arrays import (
     Array,
     Rows,
+    as_dense_floats,
     float_dtype,
     location,
     move_to,
@@ -30,6 +31,7 @@ from skdropml._common.validation import (
     FRACTION,
     NON_NEGATIVE,
     check_matrix,
+    check_rows,
     require_finite_rows,
     require_memory,
     validate_rows,
@@ -357,7 +359,7 @@ class OnlineDictionaryLearner(BaseCoder):
         return dictionary, Statistics.zeros(dictionary), Progress(seed, n_seeded)
 
     def _saved_state(self, X: Rows) -> tuple[Array, Statistics, Progress]:
-        dictionary = move_to(check_matrix(self.components_, "components_"), X)
+        dictionary = move_to(as_dense_floats(check_rows(self.components_, "components_")), X)
         sums = Statistics(*(move_to(part, X, dictionary.dtype) for part in self._sums))
         n_atoms = sums.B.shape[0]
         if dictionary.shape != sums.B.shape or self.n_components not in (None, n_atoms):
@@ -365,8 +367,9 @@ class OnlineDictionaryLearner(BaseCoder):
                 f"Training began with {n_atoms} atoms of {sums.B.shape[1]} features, and cannot go "
                 "on with other n_components or components_. Fit without warm_start."
             )
-        if not np.allclose(to_numpy(row_dots(dictionary, dictionary)), 1, atol=1e-4):
-            dictionary = unit_rows(dictionary)[0]  # The user has set components_.
+        if not np.abs(to_numpy(row_dots(dictionary, dictionary)) - 1).max() < 1e-4:
+            # The user has set components_.
+            dictionary = unit_rows(check_matrix(dictionary, "components_"))[0]
         return dictionary, sums, Progress(**self._progress)
 
     def _make_monitor(self, X: Rows, trainer: Trainer) -> tuple[np.ndarray, Monitor | None]:

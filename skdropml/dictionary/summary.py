@@ -87,6 +87,8 @@ def _of_chunk(chunk: CodedChunk, n_worst: int) -> Summary:
 
 
 def _merge(parts: Sequence[Summary], n_worst: int) -> Summary:
+    if len(parts) == 1:
+        return parts[0]
     losses, unconverged, sums, rows, errors = zip(*parts, strict=True)
     total = (
         None if sums[0] is None else Statistics(*(sum(terms) for terms in zip(*sums, strict=True)))

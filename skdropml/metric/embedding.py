@@ -18,7 +18,7 @@ from skdropml._common.arrays import (
     zeros,
 )
 from skdropml._common.batches import slices_of
-from skdropml._common.threads import start_workers
+from skdropml._common.threads import rows_per_product, start_workers
 from skdropml._common.validation import is_finite_product, require_finite
 
 Layers = tuple[Sequence[Array], Sequence[Array]]
@@ -36,22 +36,32 @@ def embed(task: tuple[Layers, int | None], X: Rows) -> Array:
     weights, biases = ([move_to(part, X, float_dtype(X)) for part in parts] for parts in layers)
     if sp.issparse(X):
         weights[0] = np.ascontiguousarray(weights[0])
-    out = zeros((X.shape[0], weights[-1].shape[1]), X)
 
-    def fill(rows: slice) -> None:
+    def apply(rows: slice) -> Array:
         values = as_floats(take_rows(X, rows))
         with np.errstate(invalid="ignore"):
-            out[rows, ...] = result = _last_hidden(values, weights, biases) @ weights[-1]
+            result = _last_hidden(values, weights, biases) @ weights[-1]
         if biases or not is_finite_product(values, result):
             require_finite(values)
+        return result
 
-    width = max(layer.shape[1] for layer in weights)
-    if not sp.issparse(X):
-        width = max(width, X.shape[1])
-    size = max((2**18 if is_on_host(X) else 2**26) // width, 128)
+    def fill(rows: slice) -> None:
+        out[rows, ...] = apply(rows)
+
+    pieces = slices_of(X.shape[0], _piece_size(X, max(layer.shape[1] for layer in weights)))
     with start_workers(n_jobs if is_on_host(X) else 1) as workers:
-        workers.map(fill, slices_of(X.shape[0], size))
+        if len(pieces) == 1:
+            return apply(pieces[0])
+        out = zeros((X.shape[0], weights[-1].shape[1]), X)
+        workers.map(fill, pieces)
     return out
+
+
+def _piece_size(X: Rows, width: int) -> int:
+    n_rows, n_inputs = X.shape
+    if not is_on_host(X):
+        return 2**26 // max(n_inputs, width)
+    return rows_per_product(n_rows, X.nnz // n_rows if sp.issparse(X) else n_inputs, width)
 
 
 def distance(

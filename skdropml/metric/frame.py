@@ -57,7 +57,7 @@ class Frame:
         this does not blow up the directions that are mere noise.
         """
         along = workers.matmul(self.basis.T, gradient)
-        gradient -= workers.matmul(self.basis * self.damping, along)
+        gradient -= workers.matmul(self.basis, self.damping[:, None] * along)
         return gradient
 
 

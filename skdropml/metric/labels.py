@@ -45,13 +45,17 @@ def _distinct(labels: np.ndarray) -> np.ndarray:
     return distinct
 
 
-def merge_classes(known: Array, new: np.ndarray, like: Rows) -> Array:
-    """Add a chunk's classes to those known. Numbers go where ``like`` is."""
+def merge_classes(known: Array, new: np.ndarray) -> np.ndarray:
+    """Add a chunk's classes to those known."""
     known = to_numpy(known)
     if isinstance(known[0], str) != isinstance(new[0], str):
         raise ValueError(f"y mixes strings and numbers: {new[0]!r} comes after {known[0]!r}.")
-    classes = np.union1d(known, new)
-    return move_to(classes, like) if classes.dtype.kind in "biuf" else classes
+    return np.union1d(known, new)
+
+
+def classes_beside(classes: np.ndarray, X: Rows) -> Array:
+    """Put numbers where ``X`` is. Only NumPy holds strings."""
+    return move_to(classes, X) if classes.dtype.kind in "biuf" else classes
 
 
 def number_by_appearance(labels: np.ndarray) -> np.ndarray:

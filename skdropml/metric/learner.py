@@ -45,7 +45,7 @@ from skdropml.metric.constraints import Constraints, best_threshold, check_indic
 from skdropml.metric.dropout import RULES
 from skdropml.metric.embedding import Layers, distance, embed
 from skdropml.metric.initial import INITS
-from skdropml.metric.labels import check_labels, merge_classes
+from skdropml.metric.labels import check_labels, classes_beside, merge_classes
 from skdropml.metric.reservoir import Reservoir
 from skdropml.metric.sampling import ClassLabels, Supervision
 from skdropml.metric.stream import Stream
@@ -288,7 +288,7 @@ class DropoutMetricLearner(Transformer):
                 raise ValueError("y has only one class, and a metric needs at least two.")
             if len(classes) == len(y):
                 raise ValueError("Every label in y is different, so no rows should be close.")
-            self.classes_ = merge_classes(classes, classes, X)
+            self.classes_ = classes_beside(classes, X)
             self._run(training, ClassLabels(X, y))
         return self
 
@@ -359,7 +359,7 @@ class DropoutMetricLearner(Transformer):
         """
         with self._training(X, goes_on=True) as (X, training):
             y, seen = check_labels(y, X.shape[0])
-            self.classes_ = merge_classes(getattr(self, "classes_", seen), seen, X)
+            self.classes_ = classes_beside(merge_classes(getattr(self, "classes_", seen), seen), X)
             stream = Stream(**self._stream)
             reservoir = self._reservoir and Reservoir.from_state(self._reservoir)
             self._reservoir = training.feed(X, y, stream, reservoir or None).to_state()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skdropml._common.arrays import Array, namespace, row_dots
+from skdropml._common.arrays import Array, namespace
 from skdropml._common.threads import Workers
 from skdropml.metric.comparisons import Comparison
 from skdropml.metric.dropout import trace_perturbation
@@ -42,7 +42,8 @@ class Objective:
 
 def squared_norm(array: Array) -> float:
     """Sum the squares of all entries."""
-    return float(namespace(array).sum(row_dots(array, array)))
+    entries = namespace(array).reshape(array, (-1,))
+    return float(entries @ entries)
 
 
 def running_norm(gradient: Array, energy: float, n_steps: int) -> tuple[float, float]:

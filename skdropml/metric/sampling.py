@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from skdropml._common.arrays import Rows, is_dask, take_rows
-from skdropml._common.batches import sample_rows, shuffled_batches, without
+from skdropml._common.batches import sample_rows, shuffled_batches, slices_of, without
 from skdropml._common.blocks import gather_rows
 from skdropml._common.validation import require_finite
 from skdropml.metric.choices import Plan
@@ -88,7 +88,7 @@ class _ClassIndex:
     def pool(self, anchors: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
         """List the anchors, other rows up to ``size``, and classmates for anchors with none."""
         n_rows, rows = len(self.codes), anchors
-        if size > len(anchors):
+        if min(size, n_rows) > len(anchors):
             is_free = np.ones(n_rows, bool)
             is_free[anchors] = False
             drawn = rng.choice(n_rows, min(size, n_rows), replace=False)
@@ -146,7 +146,8 @@ class ClassLabels:
             source, rows = (
                 (fetch(self.X, rows), np.arange(len(rows))) if is_dask(self.X) else (self.X, rows)
             )
-            n_batches = math.ceil(len(rows) / plan.n_anchors)
-            for anchors in np.array_split(rng.permutation(len(rows)), n_batches):
+            order = rng.permutation(len(rows))
+            for part in slices_of(len(rows), plan.n_anchors):
+                anchors = order[part]
                 pool = index.pool(anchors, max(plan.pool_size, 2), rng)
                 yield Batch(source, rows[pool], Pool(index.codes[pool], len(anchors)))

@@ -1,8 +1,12 @@
 import _thread
 import multiprocessing
+import os
 import signal
+import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from traceback import extract_stack
 
 import joblib
 import numpy as np
@@ -67,6 +71,40 @@ def test_the_limit_is_lifted_by_whichever_thread_leaves_last():
         assert blas_threads() == before
 
 
+def names_of_two_threads_that_meet(_=None):
+    meeting = threading.Barrier(2, timeout=60)
+    with start_workers(2) as workers:
+        return set(workers.map(lambda _: (meeting.wait(), threading.get_ident())[1], range(2)))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_calls_share_a_bounded_set_of_helpers_and_a_forked_child_has_its_own():
+    seen = set().union(*(names_of_two_threads_that_meet() for _ in range(200)))
+    assert 2 <= len(seen) <= max(os.cpu_count(), 2)
+    assert [len(names) for names in in_forks(names_of_two_threads_that_meet, [0])] == [2]
+
+
+def test_a_call_does_not_wait_for_helpers_that_another_call_occupies():
+    n_threads = max(os.cpu_count(), 2)
+    all_busy, release = threading.Barrier(n_threads + 1, timeout=60), threading.Event()
+
+    def occupy():
+        with start_workers(n_threads) as workers:
+            return workers.map(lambda _: (all_busy.wait(), release.wait(60))[1], range(n_threads))
+
+    with ThreadPoolExecutor(1) as other:
+        occupied = other.submit(occupy)
+        all_busy.wait()
+        pieces = np.arange(-3, 0)
+        with start_workers(2) as workers:
+            assert workers.map(abs, pieces) == [3, 2, 1]
+        reference = weakref.ref(pieces)
+        del pieces
+        assert reference() is None
+        release.set()
+        assert all(occupied.result())
+
+
 @pytest.fixture
 def ctrl_c_enabled():
     # A shell starts background jobs with the signal ignored.
@@ -79,7 +117,7 @@ def ctrl_c_enabled():
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_ctrl_c_reaches_a_call_in_the_middle_of_a_row(n_jobs, monkeypatch):
     X, D = easy_problem(64, 3000, 1000)
-    advance, calls, n_threads = resuming.advance, [], threading.active_count()
+    advance, calls = resuming.advance, []
 
     def interrupted(*arguments):
         calls.append(advance(*arguments))
@@ -91,7 +129,12 @@ def test_ctrl_c_reaches_a_call_in_the_middle_of_a_row(n_jobs, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         SparseCoder(D, transform_alpha=1e-6, n_jobs=n_jobs).transform(X)
     assert not any(calls)
-    assert threading.active_count() <= n_threads
+    # No helper is still at work.
+    assert not any(
+        frame.name == "drain"
+        for top in sys._current_frames().values()
+        for frame in extract_stack(top)
+    )
 
 
 @pytest.mark.parametrize("shape", [(300, 200, 400), (700, 300, 100)])
