@@ -4,20 +4,19 @@ Pieces never depend on the number of threads, so neither do results.
 """
 
 import functools
-import itertools
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import joblib
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from skdropml._common.arrays import Array
 from skdropml._common.batches import even_slices
+from skdropml._common.blas import BLAS_LIMIT
 
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
@@ -42,20 +41,6 @@ def rows_per_product(n_rows: int, n_inputs: int, n_outputs: int) -> int:
 
 
 @functools.cache
-def _blas_libraries() -> list[Any]:
-    return ThreadpoolController().select(user_api="blas").lib_controllers
-
-
-def _set_blas_threads(counts: Iterable[int] = ()) -> None:
-    """Give each library its count, or by default one thread."""
-    for library, count in zip(_blas_libraries(), counts or itertools.repeat(1), strict=False):
-        library.set_num_threads(count)
-        # Since threadpoolctl 3.8, the thread that sets the limit locks all others out of it.
-        if hasattr(library, "clear_controlling_thread"):
-            library.clear_controlling_thread()
-
-
-@functools.cache
 def _keep_freed_memory() -> None:
     """Free one large block, after which glibc reuses smaller ones.
 
@@ -65,55 +50,18 @@ def _keep_freed_memory() -> None:
     np.empty(2**24, np.uint8)
 
 
-class _BlasLimit:
-    """The limit is global to the process: the first caller sets it, and the last lifts it."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._holders = 0
-        self._allowed: list[int] = []
-
-    @contextmanager
-    def held(self) -> Iterator[int]:
-        """Yield the number of threads that BLAS was allowed."""
-        with self._lock:
-            if self._holders == 0:
-                self._allowed = [library.get_num_threads() for library in _blas_libraries()]
-                _set_blas_threads()
-            self._holders += 1
-        try:
-            yield min(self._allowed, default=_N_CORES)
-        finally:
-            with self._lock:
-                if self._holders == 1:
-                    _set_blas_threads(self._allowed)
-                self._holders = max(self._holders - 1, 0)
-
-    def forget_holders(self) -> None:
-        """Start afresh in a forked child, where the threads that held the limit are gone."""
-        if self._holders:
-            _set_blas_threads(self._allowed)
-        self._lock = threading.Lock()
-        self._holders = 0
-
-
 @functools.cache
 def _helpers() -> ThreadPoolExecutor:
     """Get the threads that all calls share. Starting one would double a short call."""
     return ThreadPoolExecutor(max(_N_CORES - 1, 1), "skdropml")
 
 
-_BLAS_LIMIT = _BlasLimit()
-_THIS_THREAD = threading.local()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_BLAS_LIMIT.forget_holders)
     os.register_at_fork(after_in_child=_helpers.cache_clear)
 
 
 def _help(jobs: list[Callable[[], None]]) -> None:
-    if not hasattr(_THIS_THREAD, "is_limited"):
-        _set_blas_threads()  # Some libraries have a limit for each thread.
-        _THIS_THREAD.is_limited = True
+    BLAS_LIMIT.extend_to_this_thread()
     jobs[0]()
 
 
@@ -196,7 +144,7 @@ class Workers:
 def start_workers(n_jobs: int | None) -> Iterator[Workers]:
     """Provide ``n_jobs`` threads; for ``None``, as many as BLAS is allowed."""
     _keep_freed_memory()
-    with _BLAS_LIMIT.held() as allowed:
+    with BLAS_LIMIT.held() as allowed:
         if n_jobs is None:
             n_jobs = allowed
         elif n_jobs < 0:

@@ -8,7 +8,8 @@ import functools
 
 import numpy as np
 
-from skdropml._common.arrays import Array, Rows, move_to, namespace, to_numpy, unit_rows, zeros
+from skdropml._common.algebra import unit_rows
+from skdropml._common.arrays import Array, Rows, move_to, namespace, to_numpy, zeros
 
 
 class Atoms:

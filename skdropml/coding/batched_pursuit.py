@@ -2,16 +2,8 @@
 
 import numpy as np
 
-from skdropml._common.arrays import (
-    Array,
-    add_in_each_row,
-    at_least,
-    move_to,
-    namespace,
-    row_dots,
-    unit_rows,
-    zeros,
-)
+from skdropml._common.algebra import add_in_each_row, at_least, row_dots, unit_rows
+from skdropml._common.arrays import Array, move_to, namespace, zeros
 from skdropml._common.threads import Workers
 from skdropml.coding.atoms import Atoms
 from skdropml.coding.codes import DenseCodes

@@ -6,18 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from skdropml._common.arrays import (
-    Array,
-    Rows,
-    at_least,
-    largest_eigenvalue,
-    move_to,
-    namespace,
-    row_dots,
-    take_rows,
-    to_numpy,
-    zeros,
-)
+from skdropml._common.algebra import at_least, largest_eigenvalue, row_dots
+from skdropml._common.arrays import Array, Rows, move_to, namespace, take_rows, to_numpy, zeros
 from skdropml._common.threads import Workers
 from skdropml._common.validation import is_finite_product
 from skdropml.coding.atoms import Atoms

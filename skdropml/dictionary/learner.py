@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from skdropml._common.algebra import row_dots, unit_rows
 from skdropml._common.arrays import (
     Array,
     Rows,
@@ -15,9 +16,7 @@ from skdropml._common.arrays import (
     float_dtype,
     location,
     move_to,
-    row_dots,
     to_numpy,
-    unit_rows,
 )
 from skdropml._common.batches import count_rows, sample_rows
 from skdropml._common.estimator import draw_seed

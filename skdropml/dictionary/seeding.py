@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from skdropml._common.algebra import unit_rows
 from skdropml._common.arrays import (
     Array,
     Rows,
@@ -10,7 +11,6 @@ from skdropml._common.arrays import (
     namespace,
     take_rows,
     to_numpy,
-    unit_rows,
 )
 from skdropml._common.threads import Workers
 from skdropml.dictionary.statistics import Statistics

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from skdropml._common.algebra import row_dots
 from skdropml._common.arrays import (
     Array,
     Rows,
@@ -14,7 +15,6 @@ from skdropml._common.arrays import (
     move_to,
     namespace,
     read_only,
-    row_dots,
     to_numpy,
     zeros,
 )

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from skdropml._common.arrays import Array, at_least, copy_of, is_on_host, namespace, unit_rows
+from skdropml._common.algebra import at_least, unit_rows
+from skdropml._common.arrays import Array, copy_of, is_on_host, namespace
 from skdropml._common.batches import slices_of
 from skdropml._common.simd import aligned_empty, whole_tiles
 from skdropml._common.threads import Workers

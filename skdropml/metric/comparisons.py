@@ -11,7 +11,8 @@ from typing import Protocol
 
 import numpy as np
 
-from skdropml._common.arrays import Array, at_least, move_to, namespace, row_dots, row_sums
+from skdropml._common.algebra import at_least, row_dots, row_sums
+from skdropml._common.arrays import Array, move_to, namespace
 from skdropml._common.threads import Workers
 
 # Farther than any candidate, yet safe to add and subtract in float32.

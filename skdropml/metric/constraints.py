@@ -10,7 +10,7 @@ from skdropml._common.batches import sample_rows, shuffled_batches
 from skdropml.metric.choices import Plan
 from skdropml.metric.comparisons import Pairs, Triplets
 from skdropml.metric.embedding import Layers, embed
-from skdropml.metric.sampling import Batch, fetch, validation_size
+from skdropml.metric.supervision import Batch, fetch, validation_size
 
 
 def check_indices(indices: Any, name: str, width: int, n_rows: int) -> np.ndarray:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from skdropml._common.algebra import at_least
 from skdropml._common.arrays import (
     Array,
     Rows,
     as_floats,
-    at_least,
     float_dtype,
     is_on_host,
     move_to,

@@ -10,21 +10,13 @@ from typing import Self
 
 import numpy as np
 
-from skdropml._common.arrays import (
-    Array,
-    Rows,
-    at_least,
-    namespace,
-    row_dots,
-    row_sums,
-    scale_columns,
-    zeros,
-)
+from skdropml._common.algebra import at_least, row_dots, row_sums, scale_columns, squared_norm
+from skdropml._common.arrays import Array, Rows, namespace, zeros
 from skdropml._common.threads import Workers
 from skdropml.metric.comparisons import Comparison
 from skdropml.metric.dropout import drop_units
 from skdropml.metric.frame import Frame
-from skdropml.metric.objective import Objective, running_norm, squared_norm
+from skdropml.metric.objective import Objective, running_norm
 
 _MOMENTUM = 0.9
 _BIAS_REACH = 0.3

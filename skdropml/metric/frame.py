@@ -9,15 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.sparse as sp
 
-from skdropml._common.arrays import (
-    Array,
-    Rows,
-    as_dense_floats,
-    as_floats,
-    move_to,
-    namespace,
-    scale_columns,
-)
+from skdropml._common.algebra import scale_columns
+from skdropml._common.arrays import Array, Rows, as_dense_floats, as_floats, move_to, namespace
 from skdropml._common.threads import Workers
 from skdropml.metric.sample import Sample, leading_directions, stays_sparse
 

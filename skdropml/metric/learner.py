@@ -13,6 +13,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from skdropml._common.algebra import row_dots
 from skdropml._common.arrays import (
     Array,
     Rows,
@@ -21,7 +22,6 @@ from skdropml._common.arrays import (
     location,
     map_arrays,
     namespace,
-    row_dots,
     to_numpy,
 )
 from skdropml._common.blocks import map_blocks
@@ -47,9 +47,10 @@ from skdropml.metric.embedding import Layers, distance, embed
 from skdropml.metric.initial import INITS
 from skdropml.metric.labels import check_labels, classes_beside, merge_classes
 from skdropml.metric.reservoir import Reservoir
-from skdropml.metric.sampling import ClassLabels, Supervision
+from skdropml.metric.sampling import ClassLabels
 from skdropml.metric.stream import Stream
 from skdropml.metric.structure import check_structure
+from skdropml.metric.supervision import Supervision
 from skdropml.metric.training import Training
 
 _AUTO = StrOptions({"auto"})

@@ -5,7 +5,8 @@ The weights are the loss's derivatives. The arguments are overwritten.
 
 import math
 
-from skdropml._common.arrays import Array, add_in_each_row, at_least, namespace, row_dots, row_sums
+from skdropml._common.algebra import add_in_each_row, at_least, row_dots, row_sums
+from skdropml._common.arrays import Array, namespace
 from skdropml.metric.comparisons import FAR
 
 # Added to the mass on an anchor's own class, so that a mislabelled row has a bounded loss.

@@ -30,7 +30,7 @@ from skdropml.metric.frame import Frame, measure_frame
 from skdropml.metric.initial import initial_linear_map, initial_network
 from skdropml.metric.projected import ProjectedSolver
 from skdropml.metric.sample import Sample, stays_sparse
-from skdropml.metric.sampling import Batch, Supervision
+from skdropml.metric.supervision import Batch, Supervision
 
 _SOLVERS: dict[str, Any] = {"factored": FactoredSolver, "projected": ProjectedSolver}
 MAX_WEIGHTS = 2**28

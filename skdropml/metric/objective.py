@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skdropml._common.arrays import Array, namespace
+from skdropml._common.algebra import squared_norm
+from skdropml._common.arrays import Array
 from skdropml._common.threads import Workers
 from skdropml.metric.comparisons import Comparison
 from skdropml.metric.dropout import trace_perturbation
@@ -38,12 +39,6 @@ class Objective:
     ) -> Array:
         """Draw what the trace rule adds to the gradient with respect to M."""
         return trace_perturbation(*comparison.pulled_differences(weights, Z, rng), self.rate, rng)
-
-
-def squared_norm(array: Array) -> float:
-    """Sum the squares of all entries."""
-    entries = namespace(array).reshape(array, (-1,))
-    return float(entries @ entries)
 
 
 def running_norm(gradient: Array, energy: float, n_steps: int) -> tuple[float, float]:

@@ -6,20 +6,13 @@ from typing import Self
 
 import numpy as np
 
-from skdropml._common.arrays import (
-    Array,
-    Rows,
-    as_dense_floats,
-    at_least,
-    copy_of,
-    namespace,
-    zeros,
-)
+from skdropml._common.algebra import at_least, squared_norm
+from skdropml._common.arrays import Array, Rows, as_dense_floats, copy_of, namespace, zeros
 from skdropml._common.threads import Workers
 from skdropml.metric.comparisons import Comparison
 from skdropml.metric.dropout import ENTRY_RULES, drop_entries, drop_units
 from skdropml.metric.frame import Frame
-from skdropml.metric.objective import Objective, running_norm, squared_norm
+from skdropml.metric.objective import Objective, running_norm
 
 MAX_PROJECTED_FEATURES = 4096
 

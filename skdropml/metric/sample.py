@@ -7,7 +7,8 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import LinearOperator
 
-from skdropml._common.arrays import Rows, as_dense_floats, as_floats, scale_columns
+from skdropml._common.algebra import scale_columns
+from skdropml._common.arrays import Rows, as_dense_floats, as_floats
 
 # Wider data stays sparse in a batch, and gets no d×d array by default.
 MAX_NARROW_FEATURES = 2048

@@ -14,8 +14,9 @@ from skdropml._common.threads import Workers
 from skdropml.metric.choices import Plan, make_plan
 from skdropml.metric.model import Model
 from skdropml.metric.reservoir import Reservoir
-from skdropml.metric.sampling import Batch, ClassLabels, Supervision, fetch
+from skdropml.metric.sampling import ClassLabels
 from skdropml.metric.stream import PIECE_ROWS, PLANNED_ROWS, Stream, stream_pace
+from skdropml.metric.supervision import Batch, Supervision, fetch
 
 _WARM_UP_STEPS = 5
 _MOST_CHECKS = 50

@@ -1,0 +1,74 @@
+"""Small operations on matrices of any array library."""
+
+import array_api_compat
+import numpy as np
+import scipy.sparse as sp
+
+from skdropml._common.arrays import Array, Rows, device, namespace
+
+
+def row_dots(left: Array, right: Array) -> Array:
+    """Compute the inner product of each row with its counterpart."""
+    if isinstance(left, np.ndarray):
+        return np.vecdot(left, right)
+    return namespace(left).sum(left * right, axis=-1)
+
+
+def row_sums(matrix: Array) -> Array:
+    """Sum each row, by a product, which is several times faster than a reduction."""
+    xp = namespace(matrix)
+    return matrix @ xp.ones(matrix.shape[1], dtype=matrix.dtype, device=device(matrix))
+
+
+def at_least(array: Array, floor: float) -> Array:
+    """Raise the entries below ``floor`` to it."""
+    if isinstance(array, np.ndarray):
+        return array.clip(floor, np.inf)  # NumPy vectorises this, and not a maximum with a scalar.
+    xp = namespace(array)
+    return xp.maximum(array, xp.asarray(floor, dtype=array.dtype, device=device(array)))
+
+
+def add_in_each_row(matrix: Array, columns: Array, values: Array) -> None:
+    """Add ``values[i]`` to ``matrix[i, columns[i]]``, in place."""
+    xp, where = namespace(matrix), device(matrix)
+    if (
+        xp is np
+        or array_api_compat.is_torch_array(matrix)
+        or array_api_compat.is_cupy_array(matrix)
+    ):
+        matrix[xp.arange(matrix.shape[0], device=where), columns] += values
+    else:
+        # The standard has no assignment by index, and this costs a pass over the matrix.
+        is_chosen = columns[:, None] == xp.arange(matrix.shape[1], device=where)
+        matrix += xp.astype(is_chosen, matrix.dtype) * values[:, None]
+
+
+def scale_columns(X: Rows, factors: Array) -> Rows:
+    """Multiply each column of a dense or CSR matrix by its factor."""
+    if sp.issparse(X):
+        return sp.csr_array((X.data * factors[X.indices], X.indices, X.indptr), shape=X.shape)
+    return X * factors
+
+
+def unit_rows(matrix: Array) -> tuple[Array, Array]:
+    """Scale rows to unit norm, leaving zero rows zero. Return them and their norms."""
+    xp = namespace(matrix)
+    tiny = float(xp.finfo(matrix.dtype).smallest_normal)
+    # Dividing by the largest entry first keeps the squares in range.
+    peaks = xp.max(xp.abs(matrix), axis=1)
+    scaled = matrix / at_least(peaks, tiny)[:, None]
+    lengths = xp.sqrt(row_dots(scaled, scaled))
+    scaled /= at_least(lengths, tiny)[:, None]
+    return scaled, lengths * peaks
+
+
+def largest_eigenvalue(symmetric: Array) -> float:
+    """Compute the spectral norm of a positive semidefinite matrix."""
+    xp = namespace(symmetric)
+    return float(xp.max(xp.linalg.eigvalsh(symmetric)))
+
+
+def squared_norm(array: Array) -> float:
+    """Sum the squares of all entries."""
+    entries = namespace(array).reshape(array, (-1,))
+    return float(entries @ entries)
