@@ -53,16 +53,11 @@ def _keep_freed_memory() -> None:
 @functools.cache
 def _helpers() -> ThreadPoolExecutor:
     """Get the threads that all calls share. Starting one would double a short call."""
-    return ThreadPoolExecutor(max(_N_CORES - 1, 1), "skdropml")
+    return ThreadPoolExecutor(max(_N_CORES - 1, 1), "skdropml", BLAS_LIMIT.extend_to_helper)
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_helpers.cache_clear)
-
-
-def _help(jobs: list[Callable[[], None]]) -> None:
-    BLAS_LIMIT.extend_to_this_thread()
-    jobs[0]()
 
 
 class Workers:
@@ -102,7 +97,7 @@ class Workers:
                 self._cancelled.set()
 
         jobs = [drain]
-        self._asked.extend(_helpers().submit(_help, jobs) for _ in range(n_helpers))
+        self._asked.extend(_helpers().submit(lambda: jobs[0]()) for _ in range(n_helpers))
         drain()
         self._dismiss_helpers()
         jobs.clear()  # A cancelled request may stay queued for long, and must not hold on to data.

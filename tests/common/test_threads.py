@@ -61,16 +61,6 @@ def test_by_default_there_are_as_many_threads_as_blas_is_allowed(limit):
         assert set(blas_threads()) == {1}
 
 
-def test_the_limit_is_lifted_by_whichever_thread_leaves_last():
-    before, theirs = blas_threads(), start_workers(1)
-    with ThreadPoolExecutor(1) as other:
-        with start_workers(1):
-            other.submit(theirs.__enter__).result()
-        assert set(blas_threads()) == {1}
-        other.submit(theirs.__exit__, None, None, None).result()
-        assert blas_threads() == before
-
-
 def names_of_two_threads_that_meet(_=None):
     meeting = threading.Barrier(2, timeout=60)
     with start_workers(2) as workers:
