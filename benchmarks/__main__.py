@@ -12,7 +12,9 @@ from pathlib import Path
 SUITES = {
     "coding": ["lasso", "pursuit", "masked", "calls"],
     "dictionary": ["learning", "quality"],
-    "metric": ["labels", "dropouts", "streams", "constraints", "text", "network"],
+    "metric": ["labels", "dropouts", "streams", "text"],
+    "constraints": ["constraints"],
+    "network": ["network", "profile"],
     "scale": ["memory", "cluster", "startup"],
     "sweep": ["sweep"],
     "gpu": ["gpu"],

@@ -9,6 +9,7 @@ from sklearn.feature_extraction.image import extract_patches_2d
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import normalize
 
+from benchmarks.report import selected
 from skdropml import OnlineDictionaryLearner
 
 LABELLED = [
@@ -109,3 +110,9 @@ def coding_workload(name, folder):
     X, (n_atoms, alpha) = signals(name, folder), WORKLOADS.get(name, WORKLOADS["mnist"])
     learner = OnlineDictionaryLearner(n_atoms, alpha=alpha, max_iter=1, random_state=0)
     return X, learner.fit(X).components_, alpha
+
+
+def scaled_sets(options, names=LABELLED):
+    """Yield the name and the data of each labelled set that is asked for and available."""
+    for name in available(selected(names, options), options.data):
+        yield name, load_scaled(name, options.data)

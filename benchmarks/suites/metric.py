@@ -1,31 +1,21 @@
 """Metric learning. Errors are 3-NN test errors in percent; ours are means of three seeds."""
 
 import tracemalloc
-import warnings
 
 import numpy as np
 from scipy.stats import gmean
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.feature_extraction.text import TfidfTransformer
-from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
 from sklearn.neighbors import NeighborhoodComponentsAnalysis
-from sklearn.neural_network import MLPClassifier
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from benchmarks import datasets, peers
 from benchmarks.judges import knn_error
-from benchmarks.report import header, row, selected, timed
+from benchmarks.report import header, row, timed
 from skdropml import DropoutMetricLearner
 
 SEEDS = range(3)
 _ON_MATRIX = ["frobenius", "l1", "structured_frobenius", "structured_l1", "trace"]
-
-
-def _sets(options, names=datasets.LABELLED):
-    for name in datasets.available(selected(names, options), options.data):
-        yield name, datasets.load_scaled(name, options.data)
 
 
 def _run(learner, data):
@@ -43,7 +33,7 @@ def labels(options):
         "set", "Euclidean", "LDA", "PyLMNN", "NCA", "ours", "ratio", "ours, s", "× PyLMNN", "× NCA"
     )
     ratios = []
-    for name, data in _sets(options):
+    for name, data in datasets.scaled_sets(options):
         (seconds, ours), plain = _ours(data), knn_error(np.asarray, *data)
         _, lda = _run(LinearDiscriminantAnalysis(solver="eigen", shrinkage="auto"), data)
         nca_seconds, nca = _run(NeighborhoodComponentsAnalysis(random_state=0), data)
@@ -57,14 +47,16 @@ def labels(options):
 
 
 def dropouts(options):
-    sets = dict(_sets(options))
+    sets = dict(datasets.scaled_sets(options))
     few = {
         name: data
         for name, data in sets.items()
         if len(data[0]) < 12 * data[0].shape[1] and len(data[0]) < 3000
     }
     many = {name: data for name, data in sets.items() if name not in few}
-    for name, (X, y, *test) in _sets(options, ["usps", "isolet", "indian_pines", "mnist"]):
+    for name, (X, y, *test) in datasets.scaled_sets(
+        options, ["usps", "isolet", "indian_pines", "mnist"]
+    ):
         for size in 150, 500:
             part, _, classes, _ = train_test_split(
                 X, y, train_size=size, stratify=y, random_state=0
@@ -93,7 +85,7 @@ def _stream(data, order, **parameters):
 
 def streams(options):
     header("set", "solver", "fit", "five shuffled passes", "five sorted passes")
-    for name, data in _sets(options, ["letter", "usps"]):
+    for name, data in datasets.scaled_sets(options, ["letter", "usps"]):
         rng, y = np.random.default_rng(0), data[1]
         orders = lambda: rng.permutation(len(y)), lambda: np.argsort(y, kind="stable")  # noqa: B023
         for solver in "factored", "projected":
@@ -102,57 +94,6 @@ def streams(options):
                 for order in orders
             ]
             row(name, solver, _ours(data, solver=solver)[1], *errors)
-
-
-def _triplets(y, count):
-    i, j, k = np.random.default_rng(0).integers(len(y), size=(3, 100 * count))
-    return np.column_stack([i, j, k])[(y[i] == y[j]) & (y[i] != y[k]) & (i != j)][:count]
-
-
-def _pairs(X, triplets):
-    pairs = np.vstack([triplets[::2, :2], triplets[1::2, ::2]])
-    similar = np.where(np.arange(len(pairs)) < len(triplets[::2]), 1, -1)
-    differ = (X[pairs[:, 0]] != X[pairs[:, 1]]).any(axis=1)  # ITML refuses the others
-    return pairs[differ], similar[differ]
-
-
-def _squared_distances(L, X, pairs):
-    return np.square((X[pairs[:, 0]] - X[pairs[:, 1]]) @ L.T).sum(axis=1)
-
-
-def _triplet_accuracy(L, X, triplets):
-    return 100 * np.mean(
-        _squared_distances(L, X, triplets) < _squared_distances(L, X, triplets[:, ::2])
-    )
-
-
-def _pair_accuracy(L, X, pairs, similar):
-    """Judge at the best threshold, so that only the metric counts."""
-    ranked = similar[np.argsort(_squared_distances(L, X, pairs))]
-    return 100 * (np.sum(similar < 0) + np.cumsum(ranked).max()) / len(similar)
-
-
-def constraints(options):
-    header("set", "triplets, % right", "SCML", "× SCML", "pairs, % right", "ITML", "× ITML")
-    for name, (X, y, X_test, y_test) in _sets(options, ["vehicle", "letter", "dna", "usps"]):
-        train, test = _triplets(y, 2000), _triplets(y_test, 5000)
-        (pairs, similar), learner, cells = (
-            _pairs(X, train),
-            DropoutMetricLearner(random_state=0),
-            [],
-        )
-        for fit, arguments, peer, judge, held_out in (
-            (learner.fit_triplets, [train], "SCML", _triplet_accuracy, [test]),
-            (learner.fit_pairs, [pairs, similar], "ITML", _pair_accuracy, _pairs(X_test, test)),
-        ):
-            seconds, _ = timed(fit, X, *arguments)
-            cells += [judge(learner.components_, X_test, *held_out), None, None]
-            if options.old_python:
-                theirs, L = peers.old_peer(
-                    options.old_python, peer, X[arguments[0]], *arguments[1:]
-                )
-                cells[-2:] = judge(L, X_test, *held_out), theirs / seconds
-        row(name, *cells)
 
 
 def text(options):
@@ -167,34 +108,3 @@ def text(options):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         row(str(n_components), error, knn_error(lambda X: X, *data), seconds, peak / 1e6)
-
-
-def network(options):
-    X, y, X_test, y_test = datasets.load("mnist", options.data)
-    X, X_test = (X / 255).astype(np.float32), (X_test / 255).astype(np.float32)
-    header("model", "3-NN error", "classifier's accuracy, %", "seconds", "seconds an epoch")
-    for name, parameters in (
-        ("linear", {}),
-        ("512 hidden units", {"hidden_layer_sizes": (512,)}),
-        ("512 hidden units, no dropout", {"hidden_layer_sizes": (512,), "dropout": None}),
-    ):
-        learner = DropoutMetricLearner(64, random_state=0, **parameters)
-        seconds, error = _run(learner, (X, y, X_test, y_test))
-        classifier = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
-        accuracy = classifier.fit(learner.transform(X), y).score(learner.transform(X_test), y_test)
-        row(
-            name,
-            error,
-            f"{100 * accuracy:.2f}",
-            seconds,
-            seconds / learner.n_iter_ if parameters else None,
-        )
-    with warnings.catch_warnings(action="ignore"):
-        seconds, mlp = timed(MLPClassifier((512, 64), random_state=0).fit, X, y)
-    row(
-        "MLPClassifier (512, 64)",
-        None,
-        f"{100 * mlp.score(X_test, y_test):.2f}",
-        seconds,
-        seconds / mlp.n_iter_,
-    )
