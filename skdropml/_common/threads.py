@@ -1,6 +1,6 @@
 """Threads over fixed pieces of work, with BLAS held to one thread meanwhile.
 
-Pieces never depend on the number of threads, so neither do results.
+Pieces never depend on ``n_jobs``, so neither do results.
 """
 
 import functools
@@ -97,13 +97,21 @@ class Workers:
                 self._cancelled.set()
 
         jobs = [drain]
-        self._asked.extend(_helpers().submit(lambda: jobs[0]()) for _ in range(n_helpers))
+        self._ask_helpers(lambda: jobs[0](), n_helpers)
         drain()
         self._dismiss_helpers()
         jobs.clear()  # A cancelled request may stay queued for long, and must not hold on to data.
         if failures:
             raise failures[0]
         return results
+
+    def _ask_helpers(self, job: Callable[[], None], count: int) -> None:
+        try:
+            self._asked.extend(_helpers().submit(job) for _ in range(count))
+        except RuntimeError as error:
+            # The helpers end with the main thread. A thread that outlives it works alone.
+            if "shutdown" not in str(error):
+                raise
 
     def _dismiss_helpers(self) -> None:
         """Wait for those that have begun. The others may be busy with another call."""
@@ -130,7 +138,7 @@ class Workers:
         return out
 
     def close(self) -> None:
-        """Stop the helpers."""
+        """Make the helpers abandon this call's work."""
         self._cancelled.set()
         self._dismiss_helpers()
 

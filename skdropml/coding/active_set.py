@@ -1,12 +1,11 @@
 """The lasso and the pursuits on the CPU: prepares arrays for the kernels, and runs them."""
 
-import functools
-
 import numpy as np
 import scipy.sparse as sp
 
 from skdropml._common.arrays import Rows, read_only
 from skdropml._common.batches import slices_of
+from skdropml._common.lazy import lazy
 from skdropml._common.simd import LINE_BYTES, aligned_empty, padded, whole_lines, whole_tiles
 from skdropml._common.threads import WORK_PER_THREAD, Workers
 from skdropml.coding.atoms import Atoms
@@ -70,21 +69,21 @@ class ActiveSetSolver:
         workers.map(fill, slices_of(n_atoms, n_atoms if is_small else 128)[::-1])
         return gram
 
-    @functools.cached_property
+    @lazy
     def _on_demand(self) -> state.Problem:
         unit = self._atoms.unit
         atoms = padded(unit, whole_tiles(unit.shape[1], self._dtype))
         return self._problem._replace(atoms=atoms, gram=np.empty((0, 0), self._dtype))
 
-    @functools.cached_property
+    @lazy
     def _in_float64(self) -> "ActiveSetSolver":
         return ActiveSetSolver(self._atoms.in_float64(), self._settings, Workers(1), self._n_rows)
 
-    @functools.cached_property
+    @lazy
     def _transposed(self) -> np.ndarray:
         return np.ascontiguousarray(self._atoms.unit.T)
 
-    @functools.cached_property
+    @lazy
     def _squares(self) -> np.ndarray:
         return np.square(self._atoms.unit)
 

@@ -4,12 +4,11 @@ Solvers work on unit atoms, where rounding treats all atoms alike, and carry the
 the penalties.
 """
 
-import functools
-
 import numpy as np
 
 from skdropml._common.algebra import unit_rows
 from skdropml._common.arrays import Array, Rows, move_to, namespace, to_numpy, zeros
+from skdropml._common.lazy import lazy
 
 
 class Atoms:
@@ -31,12 +30,12 @@ class Atoms:
         """Start again, in float64 on the host."""
         return Atoms(self.given, np.empty(0))
 
-    @functools.cached_property
+    @lazy
     def unscaled(self) -> Array:
         """The atoms as given, in the library and precision of the data."""
         return move_to(self.given, self._like, self._like.dtype)
 
-    @functools.cached_property
+    @lazy
     def _normalised(self) -> tuple[Array, np.ndarray]:
         like, moved = self._like, move_to(self.given, self._like)
         precise = move_to(moved, like, namespace(like).result_type(moved.dtype, like.dtype))
@@ -53,7 +52,7 @@ class Atoms:
         """The norms of the given atoms, in float64 on the host."""
         return self._normalised[1]
 
-    @functools.cached_property
+    @lazy
     def inverse_norms(self) -> np.ndarray:
         """What turns coefficients of unit atoms into those of the given ones."""
         return 1 / np.where(self.norms > 0, self.norms, np.inf)

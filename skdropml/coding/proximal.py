@@ -1,6 +1,5 @@
 """The lasso and elastic net by proximal gradient, and plain thresholding, for any array library."""
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +7,7 @@ import scipy.sparse as sp
 
 from skdropml._common.algebra import at_least, largest_eigenvalue, row_dots
 from skdropml._common.arrays import Array, Rows, move_to, namespace, take_rows, to_numpy, zeros
+from skdropml._common.lazy import lazy
 from skdropml._common.threads import Workers
 from skdropml._common.validation import is_finite_product
 from skdropml.coding.atoms import Atoms
@@ -38,7 +38,7 @@ class ThresholdSolver:
         self._alpha = move_to(np.array(settings.alpha), dictionary, dictionary.dtype)
         self._settings = settings
 
-    @functools.cached_property
+    @lazy
     def _for_sparse_rows(self) -> np.ndarray:
         return np.ascontiguousarray(self._transposed)
 

@@ -41,8 +41,8 @@ def initial_network(
 ) -> list[np.ndarray]:
     """Make a network that computes a linear metric, by way of relu(z) - relu(-z) = z.
 
-    Hidden units come in such opposite pairs. With independent weights, each ReLU layer would
-    blur the distances, and a deep network would have little left to start from.
+    Hidden units come in such opposite pairs, bar an odd last one. With independent weights, each
+    ReLU layer would blur the distances, and a deep network would have little left to start from.
     """
     n_features, *hidden_sizes, n_outputs = sizes
     n_pairs = [-(-size // 2) for size in hidden_sizes]

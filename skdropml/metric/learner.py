@@ -169,6 +169,7 @@ class DropoutMetricLearner(Transformer):
         The labels seen, after training on labels.
     threshold_ : float
         The distance that parts similar from dissimilar pairs, after :meth:`fit_pairs`.
+        Training of another kind removes it.
     n_features_in_ : int
         The number of features seen in training.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -377,6 +378,7 @@ class DropoutMetricLearner(Transformer):
         with self._all_or_nothing(), start_workers(self.n_jobs) as workers, bar as report:
             if not goes_on:
                 self._forget()
+            self.__dict__.pop("threshold_", None)  # It would not fit the changed metric.
             X = validate_rows(self, X, reset=not goes_on)
             parameters = check_structure(self.get_params(deep=False), X.shape[1])
             require_finite_rows(X)
@@ -398,7 +400,7 @@ class DropoutMetricLearner(Transformer):
             yield X, training
 
     def _forget(self) -> None:
-        for name in ("components_", "coefs_", "intercepts_", "classes_", "threshold_"):
+        for name in ("components_", "coefs_", "intercepts_", "classes_"):
             self.__dict__.pop(name, None)
         self._seed = draw_seed(self.random_state)
         self.n_iter_ = self.n_steps_ = 0

@@ -22,6 +22,7 @@ from skdropml._common.arrays import (
     take_rows,
     to_numpy,
 )
+from skdropml._common.batches import slices_of
 from skdropml._common.threads import Workers
 from skdropml._common.validation import require_memory
 from skdropml.metric.choices import Plan
@@ -34,6 +35,7 @@ from skdropml.metric.supervision import Batch, Supervision
 
 _SOLVERS: dict[str, Any] = {"factored": FactoredSolver, "projected": ProjectedSolver}
 MAX_WEIGHTS = 2**28
+_BATCHES_AT_ONCE = 8  # each holds a gradient
 _SMALL_ENTRIES = 2**17
 _SAMPLE_ROWS = 8192
 _SAMPLE_ENTRIES = 2**22
@@ -112,10 +114,12 @@ class Model:
             )
 
         among = workers if is_on_host(self.frame.basis) else each
-        (loss, gradients), *others = among.map(differentiate, range(len(batches)))
-        for other_loss, other_gradients in others:
-            loss += other_loss
-            gradients = list(map(operator.iadd, gradients, other_gradients))
+        loss = 0.0
+        gradients: list[Array] = []
+        for group in slices_of(len(batches), _BATCHES_AT_ONCE):
+            for own_loss, own in among.map(differentiate, range(len(batches))[group]):
+                loss += own_loss
+                gradients = list(map(operator.iadd, gradients, own)) if gradients else own
         if objective.l2_penalty:
             loss += self.solver.penalize(gradients, len(batches) * objective.l2_penalty)
         learning_rate = pace * plan.learning_rate
@@ -168,6 +172,7 @@ def _require_room(sizes: list[int], plan: Plan, n_rows: int) -> None:
             f"A map of sizes {sizes} has {n_weights:,} weights, and the limit is "
             f"{MAX_WEIGHTS:,}. {advice}"
         )
-    require_memory(40 * n_weights, f"A map of sizes {sizes}", advice)
+    n_copies = 9 + min(plan.n_batches, _BATCHES_AT_ONCE)
+    require_memory(4 * n_copies * n_weights, f"A map of sizes {sizes}", advice)
     pool_size = min(plan.pool_size, n_rows)
     require_memory(32 * pool_size**2, f"A batch of {pool_size:,} rows", "Lower batch_size.")

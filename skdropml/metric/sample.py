@@ -1,6 +1,5 @@
 """Statistics of a sample of the rows, which need no d×d array."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from skdropml._common.algebra import scale_columns
 from skdropml._common.arrays import Rows, as_dense_floats, as_floats
+from skdropml._common.lazy import lazy
 
 # Wider data stays sparse in a batch, and gets no d×d array by default.
 MAX_NARROW_FEATURES = 2048
@@ -75,7 +75,7 @@ class Sample:
 
         return LinearOperator((len(scale),) * 2, multiply, matmat=multiply, dtype=self.dtype)
 
-    @functools.cached_property
+    @lazy
     def _in_training_precision(self) -> list[Rows]:
         return [part.astype(self.dtype) for part in (self.X, self._averager, self._members)]
 

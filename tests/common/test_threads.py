@@ -2,6 +2,7 @@ import _thread
 import multiprocessing
 import os
 import signal
+import subprocess
 import sys
 import threading
 import weakref
@@ -16,7 +17,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from skdropml import SparseCoder
 from skdropml._common.threads import start_workers
-from skdropml.coding import resuming
+from skdropml.coding import atoms, resuming
 from tests.coding.problems import easy_problem
 from tests.estimators import ESTIMATORS, fit_transform
 
@@ -93,6 +94,42 @@ def test_a_call_does_not_wait_for_helpers_that_another_call_occupies():
         assert reference() is None
         release.set()
         assert all(occupied.result())
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_while_another_thread_prepares_a_dictionary(monkeypatch):
+    inside, release, unit_rows = threading.Event(), threading.Event(), atoms.unit_rows
+
+    def stall_once(matrix):
+        if not inside.is_set():
+            inside.set()
+            release.wait(150)
+        return unit_rows(matrix)
+
+    expected = fit_transform(ESTIMATORS["coder"])
+    monkeypatch.setattr(atoms, "unit_rows", stall_once)
+    with ThreadPoolExecutor(1) as other:
+        other.submit(fit_transform, ESTIMATORS["coder"])
+        assert inside.wait(60)
+        try:
+            assert_array_equal(in_forks(fit_transform, [ESTIMATORS["coder"]])[0], expected)
+        finally:
+            release.set()
+
+
+def test_a_thread_that_outlives_the_main_one():
+    script = """
+import threading
+from skdropml._common.threads import start_workers
+
+def late():
+    threading.main_thread().join()
+    with start_workers(2) as workers:
+        print(workers.map(abs, [-1, -2]))
+
+threading.Thread(target=late).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[1, 2]"
 
 
 @pytest.fixture

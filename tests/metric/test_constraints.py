@@ -63,3 +63,12 @@ def test_bad_triplets(indices, message):
 def test_bad_pair_labels(similar):
     with pytest.raises(ValueError, match="similar must"):
         learner().fit_pairs(X, [[0, 1], [2, 3]], similar)
+
+
+def test_other_training_removes_the_threshold():
+    X, y = hidden_classes(40)
+    model = learner(warm_start=True).fit_pairs(X, [[0, 1], [0, 2]], [True, False])
+    with pytest.raises(ValueError, match="out of range"):
+        model.fit_triplets(X, [[0, 1, 99]])
+    assert model.threshold_ > 0
+    assert not hasattr(model.partial_fit(X, y), "threshold_")

@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import pdist
 
+from tests.memory import peak_bytes
 from tests.metric.data import error, halves, hidden_classes, learner
 
 
@@ -61,3 +62,12 @@ def test_a_large_batch_is_shared_out_without_changing_the_result():
     assert (one.n_steps_, one.n_iter_) == (60, 30)
     assert_array_equal(one.transform(X), three.transform(X))
     assert error(one, X, y, *test) < 0.5 * error(None, X, y, *test)
+
+
+def test_memory_does_not_grow_with_the_pools_of_a_step():
+    X, y = hidden_classes(16384)
+    eight, many = (
+        learner(hidden_layer_sizes=(512, 512), batch_size=size, max_iter=1, n_jobs=1)
+        for size in (4096, 16384)
+    )
+    assert peak_bytes(lambda: many.fit(X, y)) < 1.2 * peak_bytes(lambda: eight.fit(X, y))
