@@ -44,6 +44,8 @@ def float_dtype(X: Rows) -> Any:
 
 def to_numpy(array: Array) -> np.ndarray:
     """Bring an array to the host."""
+    if isinstance(array, np.ndarray):
+        return np.asarray(array)
     if array_api_compat.is_torch_array(array):
         return array.detach().cpu().numpy()
     if array_api_compat.is_cupy_array(array):
@@ -61,7 +63,7 @@ def move_to(array: Array, like: Rows, dtype: Any = None) -> Array:
     """Give an array the library and the device of ``like``, copying only if need be."""
     xp = namespace(like)
     if xp is np:
-        return np.asarray(array if isinstance(array, np.ndarray) else to_numpy(array), dtype)
+        return np.asarray(to_numpy(array), dtype)
     if is_on_host(array) or namespace(array) is not xp or device(array) != device(like):
         array = xp.asarray(np.array(to_numpy(array), order="C"), device=device(like))
     return array if dtype is None else xp.astype(array, dtype, copy=False)

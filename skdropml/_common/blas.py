@@ -12,6 +12,8 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
+N_CORES = os.cpu_count() or 1
+
 
 def _set_limit(library: Any, count: int) -> None:
     library.set_num_threads(count)
@@ -83,7 +85,7 @@ class BlasLimit:
             shared.add()
             own.add()
         try:
-            yield min(shared.allowed + own.allowed, default=os.cpu_count() or 1)
+            yield min(shared.allowed + own.allowed, default=N_CORES)
         finally:
             with self._lock:
                 own.remove()

@@ -16,16 +16,15 @@ import numpy as np
 
 from skdropml._common.arrays import Array
 from skdropml._common.batches import even_slices
-from skdropml._common.blas import BLAS_LIMIT
+from skdropml._common.blas import BLAS_LIMIT, N_CORES
 
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
 
 # Multiplications that are worth waking a thread for.
 WORK_PER_THREAD = 4_000_000
-_N_CORES = os.cpu_count() or 1
 # This follows the machine and not n_jobs, on which results must not depend.
-_FEWEST_PIECES = min(max(_N_CORES, 2), 8)
+_FEWEST_PIECES = min(max(N_CORES, 2), 8)
 
 
 def rows_per_piece(n_rows: int, fewest: int, most: int) -> int:
@@ -53,7 +52,7 @@ def _keep_freed_memory() -> None:
 @functools.cache
 def _helpers() -> ThreadPoolExecutor:
     """Get the threads that all calls share. Starting one would double a short call."""
-    return ThreadPoolExecutor(max(_N_CORES - 1, 1), "skdropml", BLAS_LIMIT.extend_to_helper)
+    return ThreadPoolExecutor(max(N_CORES - 1, 1), "skdropml", BLAS_LIMIT.extend_to_helper)
 
 
 if hasattr(os, "register_at_fork"):

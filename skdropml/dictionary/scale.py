@@ -30,7 +30,10 @@ def measure_scale(X: Rows, progress: Progress, *, afresh: bool) -> None:
         progress.n_norms = 0
     if progress.n_norms >= _MEASURED_ROWS:
         return
-    rows = sample_rows(X.shape[0], _MEASURED_ROWS, progress.rng(purpose=2))
+    if X.shape[0] <= _MEASURED_ROWS:
+        rows = np.arange(X.shape[0])
+    else:
+        rows = sample_rows(X.shape[0], _MEASURED_ROWS, progress.rng(purpose=2))
     norms = map_rows(_norms, X, rows, None, stack)
     if n_new := np.count_nonzero(norms):
         total = progress.mean_norm * progress.n_norms + norms.sum()

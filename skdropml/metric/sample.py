@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 import scipy.sparse as sp
 from scipy.sparse.linalg import LinearOperator
 
@@ -91,7 +92,8 @@ def leading_directions(
     size = operator.shape[0]
     basis = rng.standard_normal((size, min(count + 8, size))).astype(operator.dtype)
     for _ in range(2):
-        basis = np.linalg.qr(operator @ basis)[0]
+        # NumPy's would work in float64, several times more slowly.
+        basis = scipy.linalg.qr(operator @ basis, mode="economic", check_finite=False)[0]
     values, vectors = np.linalg.eigh((basis.T @ (operator @ basis)).astype(float))
     vectors = (basis @ vectors)[:, ::-1][:, :count]
     signs = np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(vectors.shape[1])])
