@@ -10,12 +10,13 @@ from typing import Self
 
 import numpy as np
 
-from skdropml._common.algebra import at_least, row_dots, row_sums, scale_columns, squared_norm
+from skdropml._common.algebra import row_dots, row_sums, squared_norm
 from skdropml._common.arrays import Array, Rows, namespace, zeros
 from skdropml._common.threads import Workers
 from skdropml.metric.comparisons import Comparison
 from skdropml.metric.dropout import drop_units
 from skdropml.metric.frame import Frame
+from skdropml.metric.network import Network
 from skdropml.metric.objective import Objective, running_norm
 
 _MOMENTUM = 0.9
@@ -59,25 +60,14 @@ class FactoredSolver:
         weights, biases, gains = self._parts()
         return [gains[:, None] * weights[0], *weights[1:]], biases
 
-    def _forward(self, Z: Rows, factors: list[Array], workers: Workers) -> list[Array]:
-        """Compute each layer's input, whose units are scaled by ``factors``, and the embedding."""
-        weights, biases, _ = self._parts()
-        inputs = [scale_columns(Z, factors[0])]
-        for layer, bias, factor in zip(weights[:-1], biases, factors[1:], strict=True):
-            # Factors are never negative, so they can be applied before the ReLU, and in place.
-            hidden = workers.matmul(inputs[-1], layer)
-            hidden += bias
-            hidden *= factor
-            inputs.append(at_least(hidden, 0.0))
-        return [*inputs, workers.matmul(inputs[-1], weights[-1])]
-
     def _factors(self) -> list[Array]:
         _, biases, gains = self._parts()
         return [gains, *map(namespace(gains).ones_like, biases)]
 
     def points(self, Z: Rows, workers: Workers) -> tuple[Array, Array]:
         """Embed a batch for a comparison, without dropout."""
-        embedding = self._forward(Z, self._factors(), workers)[-1]
+        weights, biases, _ = self._parts()
+        embedding = Network(weights, biases, self._factors()).forward(Z, workers)[-1]
         return embedding, embedding
 
     def gradients(
@@ -90,22 +80,15 @@ class FactoredSolver:
     ) -> tuple[float, list[Array]]:
         """Compute a batch's loss, and by backpropagation its gradient for each parameter."""
         weights, biases, gains = self._parts()
-        xp, rate = namespace(gains), objective.rate_of("units")
+        rate = objective.rate_of("units")
         # The noise of hidden layers adds up, so they divide the rate among them.
         rates = [rate, *(rate / len(biases) for _ in biases)]
         factors = [drop_units(*pair, rng) for pair in zip(self._factors(), rates, strict=True)]
-        *inputs, embedding = self._forward(Z, factors, workers)
+        network = Network(weights, biases, factors)
+        *inputs, embedding = network.forward(Z, workers)
         loss, pair_weights = objective.weigh(comparison, embedding, embedding, workers)
-        signal = comparison.spread(pair_weights, embedding, workers)
-        signal *= 2
-        of_weights: list[Array] = []
-        of_biases: list[Array] = []
-        for depth in reversed(range(len(weights))):
-            of_weights.insert(0, workers.matmul(inputs[depth].T, signal))
-            if depth:
-                signal = workers.matmul(signal, weights[depth].T * factors[depth])
-                signal *= xp.astype(inputs[depth] > 0, signal.dtype)
-                of_biases.insert(0, row_sums(signal.T))
+        signal = 2 * comparison.spread(pair_weights, embedding, workers)
+        of_weights, of_biases = network.backward(inputs, signal, workers)
         if objective.rate_of("trace"):
             extra = objective.trace_gradient(comparison, pair_weights, Z, rng)
             of_weights[0] += 2 * gains[:, None] * (extra @ (gains[:, None] * weights[0]))
