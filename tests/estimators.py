@@ -15,7 +15,9 @@ LEARNERS = {
     "dictionary": OnlineDictionaryLearner(24, max_iter=3, random_state=0),
     "metric": DropoutMetricLearner(max_iter=3, dropout="units", random_state=0),
     "projected": DropoutMetricLearner(max_iter=3, dropout="structured_l1", random_state=0),
-    "network": DropoutMetricLearner(4, hidden_layer_sizes=(12,), max_iter=3, random_state=0),
+    "network": DropoutMetricLearner(
+        4, hidden_layer_sizes=(12,), batch_size=700, max_iter=6, random_state=0
+    ),
 }
 ESTIMATORS = {"coder": SparseCoder(easy_problem()[1], transform_alpha=0.3), **LEARNERS}
 

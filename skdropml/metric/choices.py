@@ -7,6 +7,8 @@ from typing import Any
 from skdropml.metric.dropout import PROBABILITY_RULES
 from skdropml.metric.objective import Objective
 
+# Up to this many rows, an automatic step has one batch.
+ONE_BATCH_ROWS = 4096
 _LINEAR_POOL = 1024
 _NETWORK_POOL = 512
 _UNITS_RATE = 0.4
@@ -69,6 +71,25 @@ def _choose_dropout(
     return rule, _MATRIX_RATES[rule] * size * max(scarcity * redundancy, 0.05)
 
 
+def _choose_batches(parameters: dict[str, Any], size: int, n_features: int) -> tuple[int, int, int]:
+    """Count a step's batches, and the anchors and the pool of each."""
+    batch_size, is_network = parameters["batch_size"], bool(parameters["hidden_layer_sizes"])
+    # A pool that is only part of a small set changes each row's neighbours, which regularises.
+    pool_size = min(_NETWORK_POOL if is_network else _LINEAR_POOL, max(round(0.4 * size), 64))
+    if not _is_auto(batch_size):
+        batch_size = min(int(batch_size), size)
+        n_batches = math.ceil(batch_size / _NETWORK_POOL) if is_network else 1
+        n_anchors = math.ceil(batch_size / n_batches)
+    elif is_network:
+        # With many rows there are steps to spare, and fewer, larger ones share out over threads.
+        n_batches, n_anchors = 1 if size < 2**14 else 2 if size < 2**15 else 4, pool_size
+    else:
+        # With many rows and features, the noise of a step is what limits accuracy.
+        is_large = size > ONE_BATCH_ROWS and n_features > 64 and parameters["solver"] == "factored"
+        n_batches, n_anchors = 2 if is_large else 1, min(256, pool_size)
+    return n_batches, n_anchors, max(pool_size, n_anchors)
+
+
 def make_plan(parameters: dict[str, Any], size: int, n_rows: int, n_features: int) -> Plan:
     """Settle the other parameters, for ``size`` rows or constraints on ``n_rows`` rows."""
     hidden, solver = parameters["hidden_layer_sizes"], parameters["solver"]
@@ -76,24 +97,17 @@ def make_plan(parameters: dict[str, Any], size: int, n_rows: int, n_features: in
     def given(name: str, automatic: Any) -> Any:
         return automatic if _is_auto(parameters[name]) else parameters[name]
 
-    # A pool that is only part of a small set changes each row's neighbours, which regularises.
-    pool_size = min(_NETWORK_POOL if hidden else _LINEAR_POOL, max(round(0.4 * size), 64))
-    if hidden:
-        # With many rows there are steps to spare, and fewer, larger ones share out over threads.
-        n_pools = 1 if size < 2**14 else 2 if size < 2**15 else 4
-        batch_size = int(given("batch_size", n_pools * pool_size))
-        n_batches = math.ceil(min(batch_size, size) / _NETWORK_POOL)
-    else:
-        batch_size, n_batches = int(given("batch_size", min(256, pool_size))), 1
-    n_anchors = math.ceil(min(batch_size, size) / n_batches)
-    steps_per_pass = math.ceil(math.ceil(size / n_anchors) / n_batches)
+    n_batches, n_anchors, pool_size = _choose_batches(parameters, size, n_features)
+    steps_per_pass = math.ceil(size / (n_anchors * n_batches))
     if hidden:
         learning_rate, n_steps = 0.06, min(max(50 * steps_per_pass, 300), 6000)
     else:
         # With many rows for each feature it is safe to go further from the start.
         plenty = _ramp(n_rows / n_features, 4, 64)
         learning_rate = (0.12 if solver == "projected" else 0.04) * (1 + plenty)
-        n_steps = round(min(max(150 + 170 * plenty, 5 * steps_per_pass), 400, 20 + 1.5 * size))
+        n_steps = round(
+            min(max(150 + 170 * plenty, 5 * n_batches * steps_per_pass), 400, 20 + 1.5 * size)
+        )
     if not _is_auto(parameters["max_iter"]):
         n_steps = int(parameters["max_iter"]) * steps_per_pass
     objective = Objective(
@@ -111,7 +125,7 @@ def make_plan(parameters: dict[str, Any], size: int, n_rows: int, n_features: in
         n_damped=16 if hidden else 64,
         n_batches=n_batches,
         n_anchors=n_anchors,
-        pool_size=max(pool_size, n_anchors),
+        pool_size=pool_size,
         steps_per_pass=steps_per_pass,
         n_steps=n_steps,
     )

@@ -6,8 +6,6 @@ from skdropml.metric.reservoir import Reservoir
 
 # The size of the pieces in which a long chunk enters the reservoir.
 PIECE_ROWS = 512
-# A stream steps every few rows, so its batches stop growing with those of a set this large.
-PLANNED_ROWS = 4096
 _ROWS_PER_STEP = 64
 _CATCH_UP_STEPS = 40
 _HALVING_STEPS = 50

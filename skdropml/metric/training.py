@@ -11,11 +11,11 @@ from skdropml._common.arrays import Rows, is_on_host, move_to
 from skdropml._common.batches import as_indices, slices_of
 from skdropml._common.plateau import Plateau
 from skdropml._common.threads import Workers
-from skdropml.metric.choices import Plan, make_plan
+from skdropml.metric.choices import ONE_BATCH_ROWS, Plan, make_plan
 from skdropml.metric.model import Model
 from skdropml.metric.reservoir import Reservoir
 from skdropml.metric.sampling import ClassLabels
-from skdropml.metric.stream import PIECE_ROWS, PLANNED_ROWS, Stream, stream_pace
+from skdropml.metric.stream import PIECE_ROWS, Stream, stream_pace
 from skdropml.metric.supervision import Batch, Supervision, fetch
 
 _WARM_UP_STEPS = 5
@@ -101,7 +101,8 @@ class Training:
     def _learn_from(self, reservoir: Reservoir, stream: Stream, like: Rows) -> bool:
         is_full = len(reservoir.y) == self.parameters["memory_size"]
         n_rows = stream.n_rows if is_full else max(len(reservoir.y), stream.rows_at_start)
-        self.plan = make_plan(self.parameters, min(n_rows, PLANNED_ROWS), n_rows, like.shape[1])
+        # A stream steps every few rows, so it has no use for the larger steps of a large set.
+        self.plan = make_plan(self.parameters, min(n_rows, ONE_BATCH_ROWS), n_rows, like.shape[1])
         n_classes = len(np.unique(reservoir.y))
         labels = ClassLabels(
             reservoir.X if is_on_host(like) else move_to(reservoir.X, like), reservoir.y
