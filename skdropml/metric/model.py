@@ -65,7 +65,8 @@ class Model:
         _require_room(sizes, plan, supervision.size)
         rows, groups = supervision.groups(_sample_size(like), rng)
         # Float64 where it costs little; the noise of sampling dwarfs float32's anyway.
-        is_small = supervision.n_rows * n_features <= _SMALL_ENTRIES and not plan.hidden_sizes
+        n_entries = max(supervision.n_rows * n_features, plan.n_anchors * plan.pool_size)
+        is_small = n_entries <= _SMALL_ENTRIES and not plan.hidden_sizes
         is_double = float_dtype(like) == namespace(like).float64
         dtype = np.float64 if is_small and is_double else np.float32
         sample = Sample(rows if is_on_host(rows) else to_numpy(rows), groups, dtype)

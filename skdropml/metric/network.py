@@ -6,6 +6,9 @@ from skdropml._common.algebra import at_least, row_sums, scale_columns
 from skdropml._common.arrays import Array, Rows, namespace
 from skdropml._common.threads import Workers
 
+# A first layer with no more outputs than this costs less than copying its inputs.
+_FEW_OUTPUTS = 32
+
 
 class Network:
     """ReLU layers and a linear one. Each layer's inputs have factors, which dropout sets."""
@@ -13,18 +16,37 @@ class Network:
     def __init__(self, weights: list[Array], biases: list[Array], factors: list[Array]) -> None:
         self._weights, self._biases, self._factors = weights, biases, factors
         self._kept: np.ndarray | None = None
+        self._is_folded = False
+
+    def _first_operands(self, Z: Rows) -> tuple[Rows, Array]:
+        """Apply the inputs' factors to the rows or to the weights, whichever is cheaper."""
+        weights, factors = self._weights[0], self._factors[0]
+        if isinstance(Z, np.ndarray) and weights.shape[1] <= _FEW_OUTPUTS:
+            self._is_folded = True
+            return Z, factors[:, None] * weights
+        if isinstance(Z, np.ndarray) and np.count_nonzero(factors) < 0.9 * len(factors):
+            # The first layer is most of the work, so dropped inputs are left out of it.
+            self._kept = kept = np.flatnonzero(factors)
+            Z, weights, factors = Z[:, kept], weights[kept], factors[kept]
+        return scale_columns(Z, factors), weights
+
+    def _first_gradient(self, of_operand: Array) -> Array:
+        """Turn the gradient for the right one of those operands into that for the weights."""
+        if self._is_folded:
+            of_operand *= self._factors[0][:, None]
+        if self._kept is None:
+            return of_operand
+        gradient = np.zeros_like(self._weights[0])
+        gradient[self._kept] = of_operand
+        return gradient
 
     def forward(self, Z: Rows, workers: Workers) -> list[Array]:
         """Compute each layer's inputs, and last the embedding."""
-        first, *others = self._weights
-        of_inputs, *of_hidden = self._factors
-        if isinstance(Z, np.ndarray) and np.count_nonzero(of_inputs) < 0.9 * len(of_inputs):
-            # The first layer is most of the work, so dropped inputs are left out of it.
-            self._kept = kept = np.flatnonzero(of_inputs)
-            Z, first, of_inputs = Z[:, kept], first[kept], of_inputs[kept]
-        inputs = [scale_columns(Z, of_inputs)]
-        outputs = workers.matmul(inputs[0], first)
-        for bias, factors, layer in zip(self._biases, of_hidden, others, strict=True):
+        Z, first = self._first_operands(Z)
+        inputs, outputs = [Z], workers.matmul(Z, first)
+        for bias, factors, layer in zip(
+            self._biases, self._factors[1:], self._weights[1:], strict=True
+        ):
             # Factors are never negative, so they can be applied before the ReLU, and in place.
             outputs += bias
             outputs *= factors
@@ -44,7 +66,5 @@ class Network:
                 signal = workers.matmul(signal, self._weights[depth].T * self._factors[depth])
                 signal *= namespace(signal).astype(inputs[depth] > 0, signal.dtype)
                 of_biases.insert(0, row_sums(signal.T))
-        if self._kept is not None:
-            of_kept, of_weights[0] = of_weights[0], np.zeros_like(self._weights[0])
-            of_weights[0][self._kept] = of_kept
+        of_weights[0] = self._first_gradient(of_weights[0])
         return of_weights, of_biases

@@ -11,19 +11,20 @@ from skdropml.metric.projected import ProjectedSolver
 
 LABELS = np.array([0, 1, 2, 3, 0, 1, 0, 1, 2, 0, 0, 1])
 COMPARISONS = [Pool(LABELS, 7), Triplets(), Pairs(np.arange(6) % 2 == 0)]
+LAYERS = {"linear": [(5, 3)], "network": [(5, 8), (8, 6), (6, 3)], "wide": [(5, 40), (40, 3)]}
 
 
 def make_solver(kind, rng):
     if kind == "projected":
         return ProjectedSolver.start([rng.normal(size=(5, 5)) / 2])
-    sizes = {"linear": [(5, 3)], "network": [(5, 8), (8, 6), (6, 3)]}[kind]
+    sizes = LAYERS[kind]
     solver = FactoredSolver.start([rng.normal(size=size) / 2 for size in sizes])
     for vector in solver.parameters[len(sizes) :]:
         vector += rng.normal(size=vector.shape) / 4
     return solver
 
 
-@pytest.mark.parametrize("kind", ["linear", "network", "projected"])
+@pytest.mark.parametrize("kind", [*LAYERS, "projected"])
 @pytest.mark.parametrize("loss", ["softmax", "hinge"])
 @pytest.mark.parametrize("comparison", COMPARISONS, ids=lambda c: type(c).__name__)
 @pytest.mark.parametrize(("dropout", "l2_penalty"), [(None, 0.0), ("units", 0.3)])
