@@ -85,5 +85,6 @@ def test_a_failed_call_loses_nothing(estimator, method):
     with pytest.raises(KeyboardInterrupt):
         getattr(disturbed, method)(X, y)
     disturbed.callback = None
+    assert disturbed.loss_curve_ == calm.loss_curve_
     assert_array_equal(disturbed.transform(X), calm.transform(X))
     assert_array_equal(*(model.partial_fit(X, y).transform(X) for model in (disturbed, calm)))

@@ -131,7 +131,8 @@ def _metric_calls(X, D, y, is_ours):
     yield "fit_triplets", partial(learner().fit_triplets, X, triplets)
     yield "fit_pairs", partial(learner().fit_pairs, X, pairs, np.equal(*y[pairs].T))
     started = learner().partial_fit(X, y)
-    yield "partial_fit, 1 row", partial(started.partial_fit, X[:1], y[:1])
+    singles = np.arange(64)[:, None] % len(X)  # Only one call in 64 takes a step.
+    yield "partial_fit, 64 × 1 row", lambda: [started.partial_fit(X[i], y[i]) for i in singles]
     yield "partial_fit, 200 rows", partial(started.partial_fit, X[:200], y[:200])
     yield "transform, CSR", partial(fitted.transform, sparse)
     yield "score", partial(fitted.score, X, y)

@@ -43,12 +43,17 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
-        """Put the attributes back after an error or Ctrl-C. Training must work on copies."""
-        before = dict(vars(self))
+        """Put the attributes back after an error or Ctrl-C. Training must work on copies.
+
+        Only the loss curve grows in place, since copying it would slow a long stream ever more.
+        """
+        before, losses = dict(vars(self)), getattr(self, "loss_curve_", [])
+        n_losses = len(losses)
         try:
             yield
         except BaseException:
             self.__dict__ = before
+            del losses[n_losses:]
             raise
 
 

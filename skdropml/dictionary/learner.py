@@ -326,7 +326,6 @@ class OnlineDictionaryLearner(BaseCoder):
             self.loss_curve_: list[float] = []
         else:
             dictionary, sums, progress = self._saved_state(X)
-            self.loss_curve_ = list(self.loss_curve_)
         self.validation_curve_: list[float] = []
         self.validation_steps_: list[int] = []
         shape = dictionary.shape

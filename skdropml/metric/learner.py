@@ -362,12 +362,13 @@ class DropoutMetricLearner(Transformer):
         with self._training(X, goes_on=True) as (X, training):
             y, seen = check_labels(y, X.shape[0])
             self.classes_ = classes_beside(merge_classes(getattr(self, "classes_", seen), seen), X)
-            stream = Stream(**self._stream)
-            reservoir = self._reservoir and Reservoir.from_state(self._reservoir)
-            self._reservoir = training.feed(X, y, stream, reservoir or None).to_state()
+            stream, reservoir = Stream(**self._stream), Reservoir.from_state(self._reservoir)
+            before = training.model, training.n_steps
+            self._reservoir = training.feed(X, y, stream, reservoir).to_state()
             self._stream = dict(vars(stream))
             self.n_iter_ += 1
-            self._publish(training, X)
+            if training.model is not before[0] or training.n_steps > before[1]:
+                self._publish(training, X)
         return self
 
     @contextmanager
@@ -382,7 +383,6 @@ class DropoutMetricLearner(Transformer):
             X = validate_rows(self, X, reset=not goes_on)
             parameters = check_structure(self.get_params(deep=False), X.shape[1])
             require_finite_rows(X)
-            self.loss_curve_ = list(self.loss_curve_)
 
             def on_step(training: Training, loss: float) -> bool:
                 self.n_steps_ = training.n_steps

@@ -18,6 +18,8 @@ class Reservoir(NamedTuple):
     X: Rows
     y: np.ndarray
     fingerprints: np.ndarray
+    # Adding rows copies all the others, so a trickle of them gathers here first.
+    waiting: "Reservoir | None" = None
 
     @classmethod
     def of(cls, X: Rows, y: np.ndarray) -> "Reservoir":
@@ -35,8 +37,18 @@ class Reservoir(NamedTuple):
         digests = b"".join(hashlib.sha1(row, usedforsecurity=False).digest()[:8] for row in rows)
         return cls(X, y, np.frombuffer(digests, "<u8"))
 
+    def emptied(self) -> "Reservoir":
+        """Make a reservoir for rows like these, with none in it."""
+        return Reservoir(self.X[:0], self.y[:0], self.fingerprints[:0])
+
+    def with_waiting(self, new: "Reservoir", capacity: int) -> "Reservoir":
+        """Set rows aside until the next :meth:`extended`."""
+        return self._replace(waiting=self.waiting.extended(new, capacity) if self.waiting else new)
+
     def extended(self, new: "Reservoir", capacity: int) -> "Reservoir":
-        """Add rows, and let the largest classes give up their oldest."""
+        """Add the waiting rows and new ones, and let the largest classes give up their oldest."""
+        if self.waiting:
+            new = self.waiting.extended(new, capacity)
         y = np.concatenate([self.y, new.y])[::-1]
         fingerprints = np.concatenate([self.fingerprints, new.fingerprints])[::-1]
         codes = number_by_appearance(y)
@@ -56,10 +68,14 @@ class Reservoir(NamedTuple):
     def to_state(self) -> list[Rows]:
         """Spell the reservoir out in plain arrays, for a saved model."""
         X = self.X
-        return [(X.data, X.indices, X.indptr, X.shape) if sp.issparse(X) else X, *self[1:]]
+        rows = (X.data, X.indices, X.indptr, X.shape) if sp.issparse(X) else X
+        return [rows, self.y, self.fingerprints, *(self.waiting.to_state() if self.waiting else [])]
 
     @classmethod
-    def from_state(cls, state: list[Rows]) -> "Reservoir":
-        """Undo :meth:`to_state`."""
-        X, y, fingerprints = state
-        return cls(sp.csr_array(X[:3], shape=X[3]) if isinstance(X, tuple) else X, y, fingerprints)
+    def from_state(cls, state: list[Rows]) -> "Reservoir | None":
+        """Undo :meth:`to_state`. An empty list stands for no reservoir."""
+        if not state:
+            return None
+        rows, y, fingerprints, *waiting = state
+        X = sp.csr_array(rows[:3], shape=rows[3]) if isinstance(rows, tuple) else rows
+        return cls(X, y, fingerprints, cls.from_state(waiting))

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from skdropml.metric.reservoir import Reservoir
 
 # The size of the pieces in which a long chunk enters the reservoir.
@@ -20,6 +22,11 @@ class Stream:
     rows_at_start: int = 0  # what the model's frame was measured on
     classes_at_start: int = 0
     is_settled: bool = False  # the model knows more than the reservoir holds
+
+    def can_wait(self, piece: Reservoir, reservoir: Reservoir) -> bool:
+        """Tell whether counted rows pay for no step yet, and are little news to the reservoir."""
+        is_early = self.n_unspent < _ROWS_PER_STEP and len(reservoir.y) >= PIECE_ROWS
+        return is_early and bool(np.isin(piece.y, reservoir.y).all())
 
     def should_restart(self, reservoir: Reservoir, n_classes: int) -> bool:
         """Tell whether a frame measured now would rest on twice the evidence.

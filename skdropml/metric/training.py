@@ -89,10 +89,13 @@ class Training:
         pieces = slices_of(len(y), min(PIECE_ROWS if self.model else capacity, capacity))
         for rows in pieces:
             piece = Reservoir.of(fetch(X, as_indices(rows)), y[rows])
-            empty = Reservoir(*(part[:0] for part in piece))
-            reservoir = (reservoir or empty).extended(piece, capacity)
+            reservoir = reservoir or piece.emptied()
             stream.n_rows += len(piece.y)
             stream.n_unspent += len(piece.y)
+            if stream.can_wait(piece, reservoir):
+                reservoir = reservoir.with_waiting(piece, capacity)
+                continue
+            reservoir = reservoir.extended(piece, capacity)
             if self._learn_from(reservoir, stream, X):
                 break
         assert reservoir is not None

@@ -2,9 +2,11 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from numpy.testing import assert_array_equal
 
 from skdropml.metric.reservoir import Reservoir
+from tests.memory import peak_bytes
 from tests.metric.data import assert_valid, error, halves, hidden_classes, learner
 
 
@@ -29,6 +31,32 @@ def test_the_reservoir_is_bounded_balanced_and_free_of_repeats(rng):
         reservoir = reservoir.extended(Reservoir.of(X[chunk], y[chunk]), 65)
     assert_array_equal(reservoir.X, X[np.r_[:5, 875:905, 970:1000]])
     assert list(np.bincount(reservoir.y)) == [5, 30, 30]
+
+
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_single_rows_reach_a_large_reservoir_as_a_chunk_would(is_wide):
+    X, y = hidden_classes(704)
+    if is_wide:
+        X = sp.hstack([sp.csr_array(X), sp.csr_array((704, 3000))], format="csr")
+    singly, whole = (learner(3, memory_size=640).partial_fit(X[:640], y[:640]) for _ in range(2))
+    for row in range(640, 704):
+        singly = pickle.loads(pickle.dumps(singly)).partial_fit(X[[row]], y[[row]])
+    whole.partial_fit(X[640:], y[640:])
+    assert singly.n_steps_ == whole.n_steps_ == 41
+    np.testing.assert_equal(singly._reservoir, whole._reservoir)
+
+
+def test_a_single_row_does_not_copy_the_reservoir():
+    X, y = hidden_classes(4097, 200)
+    model = learner(2).partial_fit(X[:-1], y[:-1])
+    assert peak_bytes(lambda: model.partial_fit(X[-1:], y[-1:])) < X.nbytes / 10
+
+
+def test_a_few_rows_of_a_second_class_are_learned_at_once():
+    X, y = hidden_classes(3000)
+    model = learner().partial_fit(X[y == 0][:640], y[y == 0][:640])
+    assert model.n_steps_ == 0
+    assert model.partial_fit(X[y == 1][:9], y[y == 1][:9]).n_steps_ > 0
 
 
 def test_only_a_streamed_model_saves_rows():
