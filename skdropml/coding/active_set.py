@@ -36,6 +36,7 @@ class ActiveSetSolver:
         self._atoms, self._settings, self._n_rows = atoms, settings, n_rows
         n_atoms, n_features = atoms.unit.shape
         self._dtype = dtype = atoms.unit.dtype
+        self._largest_norm = float(np.finfo(dtype).max) / 16  # Correlations are added up.
         self._width = whole_tiles(n_atoms, dtype)
         l1 = np.full(self._width, np.inf, dtype)
         l1[:n_atoms] = atoms.l1_weights(settings.alpha)
@@ -93,13 +94,13 @@ class ActiveSetSolver:
         if sp.issparse(X) and not (len(problem.gram) and _is_worth_keeping_sparse(X)):
             X = X.toarray()
         norms = _norms(X)
-        if np.isfinite(norms).all():
+        if norms.max() < self._largest_norm:
             return self._solve_rows(problem, X, norms, None, workers)
 
         X, is_observed = fill_with_zeros(X, self._settings)
         norms = _norms(X)
-        if is_observed is None or not np.isfinite(norms).all():
-            raise ValueError("Input X contains values so large that their squares overflow.")
+        if is_observed is None or not norms.max() < self._largest_norm:
+            raise ValueError("Input X contains values so large that coding would overflow.")
         is_observed = is_observed > 0
         is_complete = is_observed.all(axis=1)
         codes = self._empty_codes(len(X))

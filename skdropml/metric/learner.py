@@ -118,7 +118,8 @@ class DropoutMetricLearner(Transformer):
     max_no_improvement : int or None, default=10
         The checks in a row without improvement that stop training. A run has 20 to 100 checks.
     memory_size : int, default=5000
-        The most rows that :meth:`partial_fit` keeps. They are part of a saved model.
+        The rows that :meth:`partial_fit` keeps to train on, besides up to 63 that wait for the
+        next step. They are part of a saved model.
     init : str or array-like of shape (n_components, n_features), default="auto"
         The linear map to start from, up to scale: ``"identity"``, ``"pca"``, ``"lda"`` or
         ``"random"``, all on standardised features, or an array for the features as given.

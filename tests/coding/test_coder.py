@@ -155,6 +155,7 @@ def test_auto_is_the_lasso_if_alpha_is_given_and_else_omp():
         ({"dictionary": [[1, 2]]}, "different numbers of features"),
         ({"dictionary": np.full((2, 16), np.nan)}, "dictionary contains NaN"),
         ({"X": np.full((2, 16), 1e200)}, "overflow"),
+        ({"X": np.full((2, 16), 3e38, np.float32)}, "overflow"),
     ],
 )
 def test_refusals_name_their_cause(keywords, message):
