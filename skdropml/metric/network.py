@@ -21,12 +21,15 @@ class Network:
     def _first_operands(self, Z: Rows) -> tuple[Rows, Array]:
         """Apply the inputs' factors to the rows or to the weights, whichever is cheaper."""
         weights, factors = self._weights[0], self._factors[0]
-        if isinstance(Z, np.ndarray) and weights.shape[1] <= _FEW_OUTPUTS:
+        if not isinstance(Z, np.ndarray):
+            return scale_columns(Z, factors), weights
+        if weights.shape[1] <= _FEW_OUTPUTS:
             self._is_folded = True
             return Z, factors[:, None] * weights
-        if isinstance(Z, np.ndarray) and np.count_nonzero(factors) < 0.9 * len(factors):
-            # The first layer is most of the work, so dropped inputs are left out of it.
-            self._kept = kept = np.flatnonzero(factors)
+        # The first layer is most of the work, so dropped and blank inputs are left out of it.
+        kept = np.flatnonzero((Z != 0).any(axis=0) & (factors != 0))
+        if len(kept) < 0.9 * len(factors):
+            self._kept = kept
             Z, weights, factors = Z[:, kept], weights[kept], factors[kept]
         return scale_columns(Z, factors), weights
 

@@ -30,6 +30,7 @@ def make_solver(kind, rng):
 @pytest.mark.parametrize(("dropout", "l2_penalty"), [(None, 0.0), ("units", 0.3)])
 def test_gradients_match_finite_differences(kind, loss, comparison, dropout, l2_penalty, rng):
     Z, solver = rng.normal(size=(12, 5)), make_solver(kind, rng)
+    Z[:, 4] *= kind != "wide"  # A wide layer leaves out blank inputs.
     objective = Objective(loss, 2, l2_penalty, dropout, 0.25)
 
     def evaluate():
