@@ -87,8 +87,8 @@ class Training:
         """Pass a chunk through the reservoir, and take the steps that its rows pay for."""
         capacity = self.parameters["memory_size"]
         pieces = slices_of(len(y), min(PIECE_ROWS if self.model else capacity, capacity))
-        for rows in pieces:
-            piece = Reservoir.of(fetch(X, as_indices(rows)), y[rows])
+        for rows in map(as_indices, pieces):  # Indices make copies, which the caller cannot change.
+            piece = Reservoir.of(fetch(X, rows), y[rows])
             reservoir = reservoir or piece.emptied()
             stream.n_rows += len(piece.y)
             stream.n_unspent += len(piece.y)

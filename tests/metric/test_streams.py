@@ -46,6 +46,17 @@ def test_single_rows_reach_a_large_reservoir_as_a_chunk_would(is_wide):
     np.testing.assert_equal(singly._reservoir, whole._reservoir)
 
 
+def test_a_stream_may_reuse_its_buffers():
+    X, y = hidden_classes(704)
+    reusing, plain = (learner().partial_fit(X[:640], y[:640]) for _ in range(2))
+    rows, labels = X[:32].copy(), y[:32].copy()
+    for chunk in slice(640, 672), slice(672, 704):
+        rows[:], labels[:] = X[chunk], y[chunk]
+        reusing.partial_fit(rows, labels)
+        plain.partial_fit(X[chunk], y[chunk])
+    assert_array_equal(reusing.components_, plain.components_)
+
+
 def test_a_single_row_does_not_copy_the_reservoir():
     X, y = hidden_classes(4097, 200)
     model = learner(2).partial_fit(X[:-1], y[:-1])
