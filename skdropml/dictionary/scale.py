@@ -31,7 +31,7 @@ def measure_scale(X: Rows, progress: Progress, *, afresh: bool) -> None:
     if progress.n_norms >= _MEASURED_ROWS:
         return
     if X.shape[0] <= _MEASURED_ROWS:
-        rows = np.arange(X.shape[0])
+        rows = np.arange(X.shape[0])  # This spares a short call the making of a generator.
     else:
         rows = sample_rows(X.shape[0], _MEASURED_ROWS, progress.rng(purpose=2))
     norms = map_rows(_norms, X, rows, None, stack)

@@ -27,6 +27,11 @@ _INNER_REACH = 0.2
 _MAX_GAIN_RATE = 0.06
 
 
+def _factors(gains: Array, biases: list[Array]) -> list[Array]:
+    """List what each layer's inputs are multiplied by, before dropout."""
+    return [gains, *map(namespace(gains).ones_like, biases)]
+
+
 @dataclass
 class FactoredSolver:
     """The parameters are the layers' weights, the hidden layers' biases and the log gains."""
@@ -60,14 +65,10 @@ class FactoredSolver:
         weights, biases, gains = self._parts()
         return [gains[:, None] * weights[0], *weights[1:]], biases
 
-    def _factors(self) -> list[Array]:
-        _, biases, gains = self._parts()
-        return [gains, *map(namespace(gains).ones_like, biases)]
-
     def points(self, Z: Rows, workers: Workers) -> tuple[Array, Array]:
         """Embed a batch for a comparison, without dropout."""
-        weights, biases, _ = self._parts()
-        embedding = Network(weights, biases, self._factors()).forward(Z, workers)[-1]
+        weights, biases, gains = self._parts()
+        embedding = Network(weights, biases, _factors(gains, biases)).forward(Z, workers)[-1]
         return embedding, embedding
 
     def gradients(
@@ -83,8 +84,8 @@ class FactoredSolver:
         rate = objective.rate_of("units")
         # The noise of hidden layers adds up, so they divide the rate among them.
         rates = [rate, *(rate / len(biases) for _ in biases)]
-        factors = [drop_units(*pair, rng) for pair in zip(self._factors(), rates, strict=True)]
-        network = Network(weights, biases, factors)
+        factors = zip(_factors(gains, biases), rates, strict=True)
+        network = Network(weights, biases, [drop_units(*pair, rng) for pair in factors])
         *inputs, embedding = network.forward(Z, workers)
         loss, pair_weights = objective.weigh(comparison, embedding, embedding, workers)
         signal = 2 * comparison.spread(pair_weights, embedding, workers)

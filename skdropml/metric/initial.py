@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
+from skdropml._common.threads import Workers
 from skdropml.metric.frame import Frame
 from skdropml.metric.sample import Sample, leading_directions
 
@@ -28,7 +29,7 @@ def initial_linear_map(
         return leading_directions(sample.covariance(frame.scale, 1, between), rank, rng)[1]
 
     def whiten(vectors: np.ndarray) -> np.ndarray:
-        return vectors - (frame.basis * frame.damping) @ (frame.basis.T @ vectors)
+        return frame.precondition(vectors.copy(), Workers(1))
 
     whitener = LinearOperator((n_features,) * 2, whiten, matmat=whiten, dtype=sample.dtype)
     # A trace of the rest orders the directions beyond those that the classes span.
