@@ -56,7 +56,8 @@ def unit_rows(matrix: Array) -> tuple[Array, Array]:
     tiny = float(xp.finfo(matrix.dtype).smallest_normal)
     # Dividing by the largest entry first keeps the squares in range.
     peaks = xp.max(xp.abs(matrix), axis=1)
-    scaled = matrix / at_least(peaks, tiny)[:, None]
+    peaks = xp.where(peaks > 0, peaks, xp.ones_like(peaks))
+    scaled = matrix / peaks[:, None]
     lengths = xp.sqrt(row_dots(scaled, scaled))
     scaled /= at_least(lengths, tiny)[:, None]
     return scaled, lengths * peaks

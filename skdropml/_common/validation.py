@@ -41,7 +41,7 @@ def check_rows(X: Any, name: str = "X", estimator: BaseEstimator | None = None) 
     elif is_dask(X):
         return _check_dask_rows(X, name)
     elif isinstance(X, np.ma.MaskedArray):
-        X = np.ma.filled(X.astype(float_dtype(X)), np.nan)
+        X = _plain_block(X)
     elif not isinstance(X, np.ndarray) and array_api_compat.is_array_api_obj(X):
         if get_config()["array_api_dispatch"]:
             return _check_table(X.detach() if array_api_compat.is_torch_array(X) else X, name)
@@ -143,10 +143,18 @@ def _check_table(X: Rows, name: str) -> Rows:
     return X
 
 
+def _plain_block(block: Rows) -> Rows:
+    """Turn masked entries into NaN, and any sparse format into CSR."""
+    if isinstance(block, np.ma.MaskedArray):
+        return np.ma.filled(block.astype(float_dtype(block)), np.nan)
+    return block.tocsr() if sp.issparse(block) else block
+
+
 def _check_dask_rows(X: Rows, name: str) -> Rows:
     if np.isnan(X.shape).any():
         X = X.copy().compute_chunk_sizes()
     _check_table(X, name)
+    X = X.map_blocks(_plain_block, meta=_plain_block(X._meta))
     # Every block gets all the columns, and empty blocks go.
     return X.rechunk((tuple(size for size in X.chunks[0] if size), -1))
 

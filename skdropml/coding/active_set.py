@@ -14,7 +14,7 @@ from skdropml.coding.kernels import pursuit, state
 from skdropml.coding.kernels.lasso import Lasso
 from skdropml.coding.kernels.products import row_norms, write_residuals
 from skdropml.coding.kernels.rows import rescale
-from skdropml.coding.missing import fill_with_zeros
+from skdropml.coding.missing import MIN_VISIBILITY, fill_with_zeros
 from skdropml.coding.resuming import Rules, advance_all, is_out_of_room
 from skdropml.coding.settings import Settings
 
@@ -24,13 +24,25 @@ _FIRST_CAPACITY = 56
 _PURSUIT_RULES = {"omp": pursuit.OMP, "ormp": pursuit.ORMP, "lars": pursuit.LARS}
 # Passes over the atoms that a row takes, roughly: each costs as much as a row of the Gram matrix.
 _TYPICAL_PASSES = 16
+# Smaller pivots of the Cholesky factor are not trusted, by the bytes of a float.
+_MIN_PIVOTS = {4: 2.4e-4, 8: 1e-10}
+# Rows that need care get this L2 penalty, which is below what their optimality conditions show. It
+# keeps coefficients small enough to survive rounding, to float32 too.
+_RIDGE = 6e-14
+# The α, as a share of a row's norm, from which smaller ones are approached.
+_FIRST_ALPHA = 1e-7
 
 
 class ActiveSetSolver:
     """Codes chunks of rows on one dictionary, from any number of threads."""
 
     def __init__(
-        self, atoms: Atoms, settings: Settings, workers: Workers, n_rows: int | None = None
+        self,
+        atoms: Atoms,
+        settings: Settings,
+        workers: Workers,
+        n_rows: int | None = None,
+        is_careful: bool = False,
     ) -> None:
         """Prepare to code ``n_rows`` rows in all, or for ``None`` any number."""
         self._atoms, self._settings, self._n_rows = atoms, settings, n_rows
@@ -38,17 +50,18 @@ class ActiveSetSolver:
         self._dtype = dtype = atoms.unit.dtype
         self._largest_norm = float(np.finfo(dtype).max) / 16  # Correlations are added up.
         self._width = whole_tiles(n_atoms, dtype)
-        l1 = np.full(self._width, np.inf, dtype)
-        l1[:n_atoms] = atoms.l1_weights(settings.alpha)
+        l1 = np.zeros(self._width, dtype)
+        l1[:n_atoms] = atoms.inverse_norms
         self._problem = state.Problem(
             atoms=np.empty((0, 0), dtype),
             gram=np.empty((0, 0), dtype),
             l1=l1,
-            l2=atoms.l2_weights(settings.l2_penalty),
+            l2=atoms.l2_weights(settings.l2_penalty) + is_careful * _RIDGE,
             positive=settings.positive,
             max_size=n_atoms if settings.l2_penalty else min(n_atoms, n_features),
             max_iter=settings.max_iter,
-            epsilon=float(np.finfo(dtype).eps),
+            epsilon=_RIDGE / 2 if is_careful else float(np.finfo(dtype).eps),
+            min_pivot=0.0 if is_careful else _MIN_PIVOTS[dtype.itemsize],
         )
         is_small = n_atoms**2 * n_features < 4 * WORK_PER_THREAD
         gram_pays = n_rows is None or n_rows * _TYPICAL_PASSES > n_atoms or is_small
@@ -77,8 +90,9 @@ class ActiveSetSolver:
         return self._problem._replace(atoms=atoms, gram=np.empty((0, 0), self._dtype))
 
     @lazy
-    def _in_float64(self) -> "ActiveSetSolver":
-        return ActiveSetSolver(self._atoms.in_float64(), self._settings, Workers(1), self._n_rows)
+    def _careful(self) -> "ActiveSetSolver":
+        atoms = self._atoms.in_float64()
+        return ActiveSetSolver(atoms, self._settings, Workers(1), self._n_rows, is_careful=True)
 
     @lazy
     def _transposed(self) -> np.ndarray:
@@ -147,11 +161,11 @@ class ActiveSetSolver:
         is_observed: np.ndarray | None,
         workers: Workers,
     ) -> None:
-        """Redo the rows that float32 cannot settle, and those that ran out of room."""
+        """Redo the rows that need care, and those that ran out of room."""
         if is_observed is not None:
             X = np.where(is_observed, X, np.nan)
-        if len(rows := np.flatnonzero(status == state.NEEDS_FLOAT64)):
-            codes.replace_rows(rows, self._in_float64.solve(X[rows].astype(np.float64), workers))
+        if len(rows := np.flatnonzero(status == state.NEEDS_CARE)):
+            codes.replace_rows(rows, self._careful.solve(X[rows].astype(np.float64), workers))
         if len(rows := np.flatnonzero(status == state.RUNNING)):
             for part in slices_of(len(rows), len(status) // 4):
                 codes.replace_rows(rows[part], self.solve(X[rows[part]], workers))
@@ -200,20 +214,24 @@ class ActiveSetSolver:
         self, problem: state.Problem, chunk: state.Chunk, is_observed: np.ndarray | None
     ) -> Rules:
         settings = self._settings
-        if settings.algorithm == "lasso":
+        if settings.algorithm not in _PURSUIT_RULES:
             max_noise = np.inf
             if self._dtype == np.float32:
                 max_noise = 1e-3 * settings.alpha / max(self._atoms.norms.max(), 1e-300)
             # The dearer a pass over all atoms is, the more is taken from one shortlist.
             pass_bytes = self._width * self._dtype.itemsize if len(problem.gram) else np.inf
-            return Lasso(max(0.2, min(1.0, (1024 / pass_bytes) ** 0.45)), max_noise), None
+            patience = max(0.2, min(1.0, (1024 / pass_bytes) ** 0.45))
+            first = _FIRST_ALPHA * self._atoms.typical_norm * chunk.norms
+            return Lasso(patience, max_noise, settings.alpha, first.clip(settings.alpha)), None
         n_slots, n_atoms = len(chunk.signs), len(self._atoms.norms)
         memory = aligned_empty((3, n_slots, self._width), self._dtype)
         energies = memory[0]
         energies[:] = 1
+        min_seen = np.zeros(n_slots)
         if is_observed is not None:
             seen = is_observed.astype(self._dtype) @ self._squares.T
             energies[:, :n_atoms] = np.maximum(seen, problem.epsilon**2)
+            min_seen += (settings.algorithm != "lars") * MIN_VISIBILITY * is_observed.mean(axis=1)
         inverse_norms = np.ones(self._width)
         np.copyto(inverse_norms[:n_atoms], self._atoms.inverse_norms, where=self._atoms.norms > 0)
         return None, pursuit.Pursuit(
@@ -222,6 +240,7 @@ class ActiveSetSolver:
             max_error=settings.max_error,
             inverse_norms=inverse_norms.astype(self._dtype),
             energies=energies,
+            min_seen=min_seen,
             divisors=memory[1],
             earlier=memory[2],
             path_coefs=np.empty_like(chunk.signs),

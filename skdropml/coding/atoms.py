@@ -27,8 +27,8 @@ class Atoms:
         return atoms
 
     def in_float64(self) -> "Atoms":
-        """Start again, in float64 on the host."""
-        return Atoms(self.given, np.empty(0))
+        """Start again, in float64 on the host, without the atoms that count as zero here."""
+        return Atoms(to_numpy(self.given) * (self.norms > 0)[:, None], np.empty(0))
 
     @lazy
     def unscaled(self) -> Array:
@@ -40,7 +40,14 @@ class Atoms:
         like, moved = self._like, move_to(self.given, self._like)
         precise = move_to(moved, like, namespace(like).result_type(moved.dtype, like.dtype))
         unit, norms = unit_rows(precise)
-        return move_to(unit, like, like.dtype), to_numpy(norms).astype(np.float64)
+        norms = to_numpy(norms).astype(np.float64)
+        # An atom this faint counts as zero, since its coefficients would overflow.
+        precision = namespace(like).finfo(like.dtype)
+        tiny, eps = float(precision.smallest_normal), float(precision.eps)
+        is_faint = norms < max(tiny / eps, tiny**0.5 * norms.max())
+        if is_faint.any():
+            unit = unit * move_to(~is_faint[:, None], unit, unit.dtype)
+        return move_to(unit, like, like.dtype), np.where(is_faint, 0.0, norms)
 
     @property
     def unit(self) -> Array:
@@ -56,6 +63,13 @@ class Atoms:
     def inverse_norms(self) -> np.ndarray:
         """What turns coefficients of unit atoms into those of the given ones."""
         return 1 / np.where(self.norms > 0, self.norms, np.inf)
+
+    @lazy
+    def typical_norm(self) -> float:
+        """The geometric mean of the norms that are not zero."""
+        return float(
+            np.exp(np.log(self.norms[self.norms > 0]).sum() / max((self.norms > 0).sum(), 1))
+        )
 
     def l1_weights(self, alpha: float) -> np.ndarray:
         """Compute each unit atom's L1 penalty."""

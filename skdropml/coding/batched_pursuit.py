@@ -7,7 +7,7 @@ from skdropml._common.arrays import Array, move_to, namespace, zeros
 from skdropml._common.threads import Workers
 from skdropml.coding.atoms import Atoms
 from skdropml.coding.codes import DenseCodes
-from skdropml.coding.missing import fill_with_zeros
+from skdropml.coding.missing import MIN_VISIBILITY, fill_with_zeros
 from skdropml.coding.settings import Settings
 
 # Asking whether any row goes on makes the host wait for the device.
@@ -15,7 +15,7 @@ _STEPS_PER_CHECK = 8
 
 
 class BatchedPursuitSolver:
-    """Keeps, for each row, an orthonormal basis of its chosen atoms."""
+    """Keeps, for each row, a basis of its chosen atoms that is orthonormal where it is observed."""
 
     def __init__(self, atoms: Atoms, settings: Settings) -> None:
         if settings.positive or settings.algorithm == "lars":
@@ -37,6 +37,9 @@ class BatchedPursuitSolver:
         triangle = zeros((n_rows, n_steps, n_steps), X) + move_to(np.eye(n_steps), X, X.dtype)
         gains = zeros((n_rows, n_steps), X)
         energies = None if observed is None else observed @ (unit * unit).T
+        if observed is not None:
+            min_seen = MIN_VISIBILITY * xp.mean(observed, axis=1)
+            is_visible = xp.astype(energies > min_seen[:, None], X.dtype)
         is_running = norms > self._settings.max_error
         chosen = []
         for step in range(n_steps):
@@ -45,20 +48,21 @@ class BatchedPursuitSolver:
             scores = xp.abs(residuals @ unit.T)
             if energies is not None:
                 scores /= xp.sqrt(at_least(energies, 16 * epsilon))
-            chosen.append(xp.argmax(scores, axis=1))
+            chosen.append(xp.argmax(scores if observed is None else scores * is_visible, axis=1))
             atom = xp.take(unit, chosen[-1], axis=0)
-            if observed is not None:
-                atom *= observed
             is_running &= xp.abs(row_dots(atom, residuals)) > 8 * epsilon
             if step:
-                overlaps = basis[:, :step, :] @ atom[:, :, None]
+                overlaps = basis[:, :step, :] @ _observed_part(atom, observed)[:, :, None]
                 atom -= (overlaps.mT @ basis[:, :step, :])[:, 0, :]
                 triangle[:, step, :step] = overlaps[:, :, 0]
-            length = xp.sqrt(row_dots(atom, atom))
+            length = xp.sqrt(row_dots(atom, _observed_part(atom, observed)))
             is_running &= length * length > 16 * epsilon
+            if observed is not None:
+                is_running &= length * length >= min_seen * row_dots(atom, atom)
             length = xp.where(is_running, length, xp.ones_like(length))
             atom *= (xp.astype(is_running, X.dtype) / length)[:, None]
             basis[:, step, :], triangle[:, step, step] = atom, length
+            atom = _observed_part(atom, observed)
             gains[:, step] = row_dots(atom, residuals)
             residuals -= gains[:, step : step + 1] * atom
             if self._settings.max_error:
@@ -68,6 +72,10 @@ class BatchedPursuitSolver:
                 energies = (1.0 if energies is None else energies) - (atom @ unit.T) ** 2
         coefs = _substitute_back(triangle, gains, len(chosen)) * norms[:, None]
         return DenseCodes(_spread(coefs, chosen, unit.shape[0]) * self._inverse_norms)
+
+
+def _observed_part(rows: Array, observed: Array | None) -> Array:
+    return rows if observed is None else rows * observed
 
 
 def _substitute_back(lower: Array, rhs: Array, size: int) -> Array:

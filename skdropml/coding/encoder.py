@@ -36,7 +36,9 @@ class Solver(Protocol):
 def _make_solver(atoms: Atoms, settings: Settings, workers: Workers, n_rows: int | None) -> Solver:
     if settings.algorithm == "threshold":
         return ThresholdSolver(atoms, settings)
-    if is_on_host(atoms.unit) and settings.algorithm not in PROXIMAL:
+    # With no penalty at all, proximal gradient would not find the least L1 norm.
+    is_proximal = settings.algorithm in PROXIMAL and (settings.alpha or settings.l2_penalty)
+    if is_on_host(atoms.unit) and not is_proximal:
         return ActiveSetSolver(atoms, settings, workers, n_rows)
     if settings.algorithm in PURSUITS:
         return BatchedPursuitSolver(atoms, settings)

@@ -4,6 +4,10 @@ from skdropml._common.arrays import Array, Rows, as_dense_floats, namespace
 from skdropml._common.validation import require_finite
 from skdropml.coding.settings import Settings
 
+# A pursuit passes over an atom if the observed features hold less than this much of their fair
+# share of what it would add. Fitting it there would put far larger values in the gaps.
+MIN_VISIBILITY = 0.05
+
 
 def fill_with_zeros(X: Rows, settings: Settings) -> tuple[Array, Array | None]:
     """Make a chunk dense floats, and refuse the values that the settings do not allow.

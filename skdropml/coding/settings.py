@@ -32,6 +32,15 @@ class Settings:
         return None if self.allow_missing else NAN_ADVICE
 
 
+def refuse_penalty_with_count(alpha: float | None, n_nonzero: int | None) -> None:
+    """Refuse to guess which of the two ``"auto"`` should drop."""
+    if alpha is not None and n_nonzero is not None:
+        raise ValueError(
+            "transform_alpha asks for the lasso, and transform_n_nonzero_coefs for a pursuit "
+            "(alpha and n_nonzero_coefs in sparse_encode). Unset one, or name the algorithm."
+        )
+
+
 def resolve_settings(
     shape: tuple[int, int],
     *,
@@ -46,6 +55,7 @@ def resolve_settings(
 ) -> Settings:
     """Turn valid parameters into the settings for a dictionary of this shape."""
     if algorithm == "auto":
+        refuse_penalty_with_count(alpha, n_nonzero)
         algorithm = "omp" if alpha is None else "lasso"
     elif algorithm in LASSO_NAMES:
         algorithm = "lasso"

@@ -37,7 +37,14 @@ from skdropml._common.validation import (
 )
 from skdropml.coding.base import BaseCoder
 from skdropml.coding.encoder import warn_if_unconverged
-from skdropml.coding.settings import LASSO_NAMES, NAN_ADVICE, PROXIMAL, PURSUITS, Settings
+from skdropml.coding.settings import (
+    LASSO_NAMES,
+    NAN_ADVICE,
+    PROXIMAL,
+    PURSUITS,
+    Settings,
+    refuse_penalty_with_count,
+)
 from skdropml.dictionary.scale import (
     auto_alpha,
     measure_scale,
@@ -447,6 +454,7 @@ class OnlineDictionaryLearner(BaseCoder):
         trained, algorithm = self._fit_settings(shape).algorithm, self.transform_algorithm
         has_limit = (self.transform_n_nonzero_coefs, self.transform_max_error) != (None, None)
         if algorithm == "auto" and self.transform_alpha is not None:
+            refuse_penalty_with_count(self.transform_alpha, self.transform_n_nonzero_coefs)
             algorithm = "lasso" if trained in PURSUITS else trained
         elif algorithm == "auto":
             algorithm = "omp" if has_limit and trained not in PURSUITS else trained

@@ -13,6 +13,8 @@ KINDS = [
     "any norm",
     "low rank",
     "positive",
+    "smooth",
+    "faint",
 ]
 
 
@@ -54,6 +56,10 @@ def hard_problem(kind, n_atoms, n_features, seed):
         D = D[:, :rank] @ rng.normal(size=(rank, n_features))
     elif kind == "positive":
         X, D = np.abs(X), np.abs(D) + 3
+    elif kind == "smooth":
+        D = np.exp(-np.outer(np.geomspace(0.1, 100, n_atoms), np.linspace(0, 1, n_features)))
+    elif kind == "faint":
+        D[1::2] *= 10.0 ** rng.choice([-25, -39, -44, -160, -310, -320], size=(n_atoms // 2, 1))
     X[0] = D[0]
     return X, D
 
@@ -70,7 +76,7 @@ hard_problems = st.builds(
 def objective(X, D, H, alpha, l2=0.0):
     X, D, H = (np.asarray(array, np.float64) for array in (X, D, H))
     return (
-        np.square(X - H @ D).sum(axis=1) / 2
+        np.nansum(np.square(X - H @ D), axis=1) / 2
         + alpha * np.abs(H).sum(axis=1)
         + l2 * np.square(H).sum(axis=1) / 2
     )

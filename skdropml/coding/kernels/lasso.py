@@ -8,7 +8,7 @@ from skdropml._common.jit import subroutine
 from skdropml._common.simd import argmax, full_tile, load_tile, maximum, store, tile_length, where
 from skdropml.coding.kernels import cholesky
 from skdropml.coding.kernels.state import (
-    NEEDS_FLOAT64,
+    NEEDS_CARE,
     RUNNING,
     SOLVED,
     Problem,
@@ -31,20 +31,24 @@ class Lasso(NamedTuple):
 
     # A pass ends when its shortlist has no violation above this share of the first one.
     patience: float
-    # A row whose rounding error is larger than this is solved again in float64.
+    # A row whose rounding error is larger than this needs care.
     max_noise: float
+    alpha: float
+    # Each row's α for now. An α that rounding would hide is approached from a larger one, so that
+    # of all the best fits, the one with the least L1 norm is found.
+    row_alphas: np.ndarray
 
 
 @subroutine
 def _shortlist_violations(
-    correlations: np.ndarray, l1: np.ndarray, mirror: float, shortlist: np.ndarray
+    correlations: np.ndarray, alpha: float, l1: np.ndarray, mirror: float, shortlist: np.ndarray
 ) -> None:
     """Keep each lane's worst violation: a shortlist for the price of an arg-max."""
     worst = full_tile(correlations, 0.0)
     starts = worst
     for start in range(0, correlations.shape[0], tile_length(correlations)):
         tile = load_tile(correlations, start)
-        violation = maximum(tile, mirror * tile) - load_tile(l1, start)
+        violation = maximum(tile, mirror * tile) - alpha * load_tile(l1, start)
         starts = where(violation > worst, start, starts)
         worst = maximum(violation, worst)
     store(shortlist, (0, 0), worst)
@@ -53,18 +57,18 @@ def _shortlist_violations(
 
 @subroutine
 def lasso_pass(
-    lasso: Lasso, problem: Problem, signal: Signal, support: Support, size: int
+    lasso: Lasso, row: int, problem: Problem, signal: Signal, support: Support, size: int
 ) -> tuple[int, int]:
     """Improve a code from fresh correlations. Return its size and status."""
-    correlations, shortlist = signal.correlations, signal.shortlist
+    correlations, shortlist, alpha = signal.correlations, signal.shortlist, lasso.row_alphas[row]
     noise = rounding_error(support.coefs, size, signal.norm, problem.epsilon)
     if noise > lasso.max_noise:
-        return size, NEEDS_FLOAT64
+        return size, NEEDS_CARE
 
     drifted = False
     for i in range(size):
         atom = support.atoms[i]
-        slope = support.signs[i] * problem.l1[atom] + problem.l2[atom] * support.coefs[i]
+        slope = support.signs[i] * alpha * problem.l1[atom] + problem.l2[atom] * support.coefs[i]
         support.overlaps[i] = slope - correlations[atom]
         drifted |= abs(support.overlaps[i]) > noise
         correlations[atom] = 0.0
@@ -75,7 +79,7 @@ def lasso_pass(
         return move(support, size, length, leaving, True), RUNNING
 
     mirror = 0.0 if problem.positive else -1.0
-    _shortlist_violations(correlations, problem.l1, mirror, shortlist)
+    _shortlist_violations(correlations, alpha, problem.l1, mirror, shortlist)
     lane = argmax(load_tile(shortlist, (0, 0)))
     enough = lasso.patience * shortlist[0, lane]
     status = SOLVED
@@ -88,15 +92,22 @@ def lasso_pass(
             problem, signal.observed, support, size, atom
         )
         sign = 1.0 if problem.positive or correlation > 0.0 else -1.0
-        violation = sign * correlation - problem.l1[atom]
+        violation = sign * correlation - alpha * problem.l1[atom]
         if violation < 0.5 * shortlist[0, lane]:
             shortlist[0, lane] = violation
         else:
             shortlist[0, lane] = 0.0
-            outcome = admit(problem, support, size, sign, violation, noise, True)
+            outcome = admit(problem, support, size, sign, violation, noise, True, 0.0)
             if outcome == ILL_CONDITIONED:
-                return size, NEEDS_FLOAT64
+                return size, NEEDS_CARE
             if outcome != REJECTED:
                 size, status = outcome, RUNNING
         lane = argmax(load_tile(shortlist, (0, 0)))
+    if status == SOLVED and alpha > lasso.alpha:
+        lasso.row_alphas[row] = lasso.alpha
+        return size, RUNNING
+    if status == SOLVED:
+        for i in range(size):
+            if abs(support.coefs[i]) < noise / 4:
+                support.coefs[i] = 0.0
     return size, status

@@ -44,6 +44,20 @@ def observed_overlap(atoms: np.ndarray, observed: np.ndarray, first: int, second
     return add_lanes(total)
 
 
+@subroutine
+def distance_from_mixture(
+    atoms: np.ndarray, atom: int, others: np.ndarray, weights: np.ndarray, size: int
+) -> float:
+    """Compute the squared norm of ``atoms[atom] - weights[:size] @ atoms[others[:size]]``."""
+    total = full_tile(atoms, 0.0)
+    for start in range(0, atoms.shape[1], tile_length(atoms)):
+        rest = load_tile(atoms, (atom, start))
+        for i in range(size):
+            rest = rest - weights[i] * load_tile(atoms, (others[i], start))
+        total = total + rest * rest
+    return add_lanes(total)
+
+
 @kernel
 def write_residuals(
     X: np.ndarray,

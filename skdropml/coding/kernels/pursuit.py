@@ -15,7 +15,7 @@ import numpy as np
 from skdropml._common.jit import subroutine
 from skdropml._common.simd import argmax, full_tile, load_tile, maximum, store, tile_length, where
 from skdropml.coding.kernels.state import (
-    NEEDS_FLOAT64,
+    NEEDS_CARE,
     RUNNING,
     SOLVED,
     Problem,
@@ -23,6 +23,7 @@ from skdropml.coding.kernels.state import (
     Support,
 )
 from skdropml.coding.kernels.support import (
+    BARELY_SEEN,
     ILL_CONDITIONED,
     REJECTED,
     admit,
@@ -32,6 +33,7 @@ from skdropml.coding.kernels.support import (
 
 OMP, ORMP, LARS = range(3)
 
+_OUT_OF_THE_RUNNING = 1e15  # a divisor
 # Columns of Pursuit.scalars.
 _LAST_GAIN, _LEVEL = range(2)
 
@@ -44,6 +46,7 @@ class Pursuit(NamedTuple):
     max_error: float  # zero for none
     inverse_norms: np.ndarray  # (padded,) of the atoms as given; LARS compares those
     energies: np.ndarray  # (slots, padded) squared norms of the observed parts of the atoms
+    min_seen: np.ndarray  # (slots,) see `admit`
     divisors: np.ndarray  # (slots, padded)
     earlier: np.ndarray  # (slots, padded) correlations: ORMP's last ones, LARS's on its path
     path_coefs: np.ndarray  # (slots, max_size + 1)
@@ -162,7 +165,7 @@ def pursuit_pass(
         gain = pursuit.scalars[slot, _LAST_GAIN]
         _deflate(correlations, pursuit.earlier[slot], gain, 16.0 * problem.epsilon, divisors)
     if correlations.itemsize == 4 and 0.0 < pursuit.max_error**2 < 16.0 * resolution:
-        return size, NEEDS_FLOAT64
+        return size, NEEDS_CARE
     for i in range(size):
         correlations[support.atoms[i]] = 0.0
     if pursuit.rule == LARS:
@@ -186,11 +189,14 @@ def pursuit_pass(
         correlation = correlations[atom]
         sign = 1.0 if correlation > 0.0 else -1.0
         measure_overlaps(problem, signal.observed, support, size, atom)
-        outcome = admit(problem, support, size, sign, abs(correlation), noise, problem.positive)
+        limits = noise, problem.positive, pursuit.min_seen[slot]
+        outcome = admit(problem, support, size, sign, abs(correlation), *limits)
+        if outcome == BARELY_SEEN:
+            divisors[atom], outcome = _OUT_OF_THE_RUNNING, REJECTED
         if outcome == REJECTED:
             correlations[atom] = 0.0
     if outcome == ILL_CONDITIONED:
-        return size, NEEDS_FLOAT64
+        return size, NEEDS_CARE
 
     size = outcome
     pursuit.scalars[slot, _LAST_GAIN] = np.sqrt(correlation * support.coefs[size - 1])

@@ -7,6 +7,7 @@ from skdropml.coding.kernels.lasso import Lasso, lasso_pass
 from skdropml.coding.kernels.products import subtract_rows
 from skdropml.coding.kernels.pursuit import Pursuit, pursuit_pass
 from skdropml.coding.kernels.state import (
+    NEEDS_CARE,
     OUT_OF_ITERATIONS,
     RUNNING,
     SOLVED,
@@ -74,13 +75,15 @@ def advance(
                 )
             # Numba compiles only the branch whose argument is not None.
             if lasso is not None:
-                size, status = lasso_pass(lasso, problem, signal, support, size)
+                size, status = lasso_pass(lasso, row, problem, signal, support, size)
             if pursuit is not None:
                 size, status = pursuit_pass(pursuit, slot, problem, signal, support, size)
             chunk.sizes[row] = size
             chunk.passes[row] += 1
             if status == RUNNING and chunk.passes[row] >= problem.max_iter * (1 + size // 64):
                 status = OUT_OF_ITERATIONS
+            if status == RUNNING and problem.min_pivot and chunk.passes[row] > 8 * (size + 8):
+                status = NEEDS_CARE  # Rounding keeps it from settling.
             if not has_gram:
                 break
         chunk.status[row] = status

@@ -11,7 +11,7 @@ import numpy as np
 RUNNING = 0
 SOLVED = 1
 OUT_OF_ITERATIONS = 2
-NEEDS_FLOAT64 = 3
+NEEDS_CARE = 3  # too ill-conditioned for this precision: solve it again, in float64 with a ridge
 
 
 class Problem(NamedTuple):
@@ -19,12 +19,13 @@ class Problem(NamedTuple):
 
     atoms: np.ndarray  # (n_atoms, n_features)
     gram: np.ndarray  # (n_atoms, padded), or no rows where overlaps are made on demand
-    l1: np.ndarray  # (padded,)
+    l1: np.ndarray  # (padded,) each atom's L1 penalty, as a multiple of a row's α
     l2: np.ndarray  # (n_atoms,)
     positive: bool
     max_size: int  # no support can be larger and have independent atoms
     max_iter: int
-    epsilon: float  # of the precision in which correlations are held
+    epsilon: float  # the relative error of a correlation
+    min_pivot: float  # a smaller one needs care; zero where that is being taken
 
 
 class Support(NamedTuple):

@@ -16,17 +16,16 @@ from skdropml._common.simd import (
     where,
 )
 from skdropml.coding.kernels import cholesky
-from skdropml.coding.kernels.products import observed_overlap
+from skdropml.coding.kernels.products import distance_from_mixture, observed_overlap
 from skdropml.coding.kernels.state import Problem, Support
 
 # What `admit` returns in place of a size.
 REJECTED = -1
 ILL_CONDITIONED = -2
+BARELY_SEEN = -3
 
-# Pivots are compared with their own rounding error.
+# A pivot within this multiple of its own rounding error is zero.
 _DEPENDENT_PIVOT = 4.0
-_TRUSTED_FLOAT32_PIVOT = 2000.0
-_FLOAT64_EPSILON = float(np.finfo(np.float64).eps)
 
 
 @subroutine
@@ -107,13 +106,15 @@ def admit(
     violation: float,
     noise: float,
     keep_signs: bool,
+    min_seen: float,
 ) -> int:
     """Bring in the atom whose overlaps were last measured, and return the new size.
 
     Its coefficient grows from zero while the others make up for it, until its violation of
     optimality is used up. With ``keep_signs``, an atom that reaches zero on the way leaves.
     An atom in the span of the support changes no correlation as it grows, so it can only
-    come in by such an exchange.
+    come in by such an exchange. What the atom adds to that span must have at least the share
+    ``min_seen`` of its squared norm on the observed features.
     """
     atom = support.atoms[size]
     energy = support.overlaps[size] + problem.l2[atom]
@@ -124,17 +125,25 @@ def admit(
         for start in range(0, size, LINE):
             line = load_line(support.direction, start)
             leverage += add_lanes(line * line)
+        if min_seen and pivot < min_seen * leverage * (size + 1) and grown == 0.0:
+            whole = distance_from_mixture(
+                problem.atoms, atom, support.atoms, support.direction, size
+            )
+            if pivot < min_seen * whole:
+                return BARELY_SEEN
         pivot_error = problem.epsilon * leverage * energy
-        if problem.epsilon > _FLOAT64_EPSILON and pivot < _TRUSTED_FLOAT32_PIVOT * pivot_error:
-            return ILL_CONDITIONED
         dependent = size == problem.max_size or pivot <= _DEPENDENT_PIVOT * pivot_error
-        if dependent:
-            pivot = _DEPENDENT_PIVOT * pivot_error
+        pivot = max(pivot, pivot_error)
         leaving, length = -1, violation / pivot
         if keep_signs:
             leaving, length = first_to_vanish(support, size, sign, length)
-        if dependent and grown == 0.0 and (leaving < 0 or violation < noise * np.sqrt(leverage)):
-            return REJECTED
+        is_fragile = pivot < problem.min_pivot * leverage
+        if is_fragile and (leaving < 0 or problem.l1.itemsize == 4):
+            return ILL_CONDITIONED
+        if dependent and grown == 0.0:
+            has_room = keep_signs and size < problem.max_size
+            if violation < noise * np.sqrt(leverage) or (leaving < 0 and not has_room):
+                return REJECTED
         size = move(support, size, sign * length, leaving, keep_signs)
         grown += length
         if leaving < 0:
