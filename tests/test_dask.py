@@ -83,3 +83,10 @@ def test_nan_in_a_block_is_refused(estimator):
     rows = da.from_array(np.where(X > 2.5, np.nan, X), chunks=(200, 16))
     with pytest.raises(ValueError, match="NaN"):
         clone(estimator).fit_transform(rows, y).compute()
+
+
+def test_masked_blocks_have_missing_entries():
+    masked = np.ma.masked_equal(np.where(X > 2, -9999, X), -9999)
+    coder = clone(ESTIMATORS["coder"]).set_params(on_missing="ignore")
+    codes = coder.transform(da.from_array(masked, chunks=(200, 9)))
+    assert_allclose(codes.compute(), coder.transform(masked), atol=1e-12)

@@ -74,7 +74,7 @@ def test_released_models(release, name):
 
 
 def test_a_model_from_a_later_format_is_refused():
-    state = skdropml.SparseCoder().__getstate__() | {"_format_version": 2}
+    state = skdropml.SparseCoder().__getstate__() | {"_format_version": 99}
     with pytest.raises(ValueError, match="Upgrade skdropml"):
         skdropml.SparseCoder().__setstate__(state)
 

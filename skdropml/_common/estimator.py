@@ -9,8 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 
-# Raise it when saved state changes its meaning, and migrate older states in __setstate__.
-FORMAT_VERSION = 1
+from skdropml._common import persistence
 
 
 class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -23,16 +22,10 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return super()._get_param_names()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_format_version": FORMAT_VERSION}
+        return persistence.save(super().__getstate__())
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
-        if (version := state.pop("_format_version")) > FORMAT_VERSION:
-            raise ValueError(
-                f"This model was saved in format {version}, and this skdropml reads formats "
-                f"up to {FORMAT_VERSION}. Upgrade skdropml."
-            )
-        super().__setstate__(state)
+        super().__setstate__(persistence.load(state))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

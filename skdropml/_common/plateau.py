@@ -1,27 +1,24 @@
 """Telling when a loss has stopped falling."""
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 
 @dataclass
 class Plateau:
-    """Counts the checks since the loss last fell by the share ``tol``, and keeps the best state."""
+    """Watches whether the last ``patience`` checks have lowered the loss by the share ``tol``."""
 
     tol: float
     patience: int | None
-    best_loss: float = math.inf
     best_state: Any = None
-    _reference: float = math.inf
-    _n_stale: int = 0
+    _lowest: list[float] = field(default_factory=list)  # so far, after each check
 
     def is_reached(self, loss: float, state: Any) -> bool:
-        """Record a check."""
-        if loss < self.best_loss:
-            self.best_loss, self.best_state = loss, state
-        if loss < self._reference * (1 - self.tol):
-            self._reference, self._n_stale = loss, 0
+        """Record a check, and keep its state if that is the best."""
+        lowest = self._lowest
+        if not lowest or loss < lowest[-1]:
+            self.best_state = state
+        lowest.append(min([loss, *lowest[-1:]]))
+        if self.patience is None or len(lowest) <= (window := max(self.patience, 1)):
             return False
-        self._n_stale += 1
-        return self.patience is not None and self._n_stale >= self.patience
+        return lowest[-1] >= (1 - self.tol) * lowest[-1 - window]

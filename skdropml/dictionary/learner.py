@@ -1,28 +1,21 @@
 """The OnlineDictionaryLearner estimator."""
 
+import copy
 import math
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from skdropml._common.algebra import row_dots, unit_rows
-from skdropml._common.arrays import (
-    Array,
-    Rows,
-    as_dense_floats,
-    float_dtype,
-    location,
-    move_to,
-    to_numpy,
-)
-from skdropml._common.batches import count_rows, sample_rows
+from skdropml._common.arrays import Array, Rows, copy_of, location, move_to, to_numpy
 from skdropml._common.estimator import draw_seed
 from skdropml._common.plateau import Plateau
 from skdropml._common.progress import asks_to_stop, progress
-from skdropml._common.sklearn_private import Interval, StrOptions, fit_context
+from skdropml._common.sklearn_private import Interval, StrOptions
 from skdropml._common.threads import Workers, start_workers
 from skdropml._common.validation import (
     COUNT,
@@ -30,7 +23,6 @@ from skdropml._common.validation import (
     FRACTION,
     NON_NEGATIVE,
     check_matrix,
-    check_rows,
     require_finite_rows,
     require_memory,
     validate_rows,
@@ -45,22 +37,16 @@ from skdropml.coding.settings import (
     Settings,
     refuse_penalty_with_count,
 )
-from skdropml.dictionary.scale import (
-    auto_alpha,
-    measure_scale,
-    require_usable_scale,
-    warn_if_alpha_is_too_large,
-)
-from skdropml.dictionary.schedule import Monitor, batches
-from skdropml.dictionary.seeding import initial_dictionary
-from skdropml.dictionary.statistics import Statistics
-from skdropml.dictionary.trainer import Progress, Recipe, Trainer
+from skdropml.dictionary.constraints import AtomConstraint, choose_constraint
+from skdropml.dictionary.fitting import Run
+from skdropml.dictionary.schedule import Schedule
+from skdropml.dictionary.seeding import initial_state
+from skdropml.dictionary.spread import Spread, largest_norm, require_usable_scale
+from skdropml.dictionary.state import State
+from skdropml.dictionary.trainer import Trainer
 
 # For training, scikit-learn's "lars" and "cd" both mean the lasso.
 _LASSO_FITS = LASSO_NAMES | {"lars", "cd"}
-_MONITORED_ROWS = 1024
-_MAX_VALIDATION_ROWS = 8192
-_NO_ROWS = np.empty(0, int)
 
 
 class OnlineDictionaryLearner(BaseCoder):
@@ -72,10 +58,11 @@ class OnlineDictionaryLearner(BaseCoder):
     Parameters
     ----------
     n_components : int, default=None
-        The number of atoms. ``None`` is that of ``dict_init``, or else the number of features.
+        The number of atoms. ``None`` is that of ``dict_init``, or else the number of features,
+        and in :meth:`fit` no more than the number of rows.
     alpha : float or "auto", default="auto"
-        The L1 penalty. ``"auto"`` is the mean norm of the rows times 1.2/√n_features, and at
-        most a quarter of that norm.
+        The L1 penalty. ``"auto"`` follows the median distance of the rows from their centre, and
+        scales down outlying rows in training. A number keeps the objective exact.
     n_nonzero_coefs : int, default=None
         Train on pursuit codes with this many non-zeros, and no penalty.
     fit_algorithm : str, default="auto"
@@ -92,14 +79,15 @@ class OnlineDictionaryLearner(BaseCoder):
         stream. ``"auto"`` forgets less and less, and converges.
     max_iter : int, default=1000
         The most passes over the rows in :meth:`fit`.
-    tol : float, default=0.001
-        The relative fall of the objective that counts as an improvement.
+    tol : float, default=0.003
+        :meth:`fit` stops once ``max_no_improvement`` checks together have lowered the objective by
+        less than this share.
     max_no_improvement : int or None, default=10
-        :meth:`fit` stops after this many checks in a row without improvement. Ten checks span
-        at least a doubling of the rows seen. ``None`` never stops early.
+        The number of those checks. Ten span at least a doubling of the rows seen. ``None``
+        never stops early.
     early_stopping : bool, default=False
-        Whether :meth:`fit` checks on rows that it holds out, and ends with the best dictionary
-        for them. Otherwise it checks on a sample of the training rows.
+        Whether :meth:`fit` holds out ``validation_fraction`` of the rows for good, and ends with
+        the best dictionary for them.
     validation_fraction : float, default=0.1
         The share of the rows to hold out, up to 8,192 rows.
     shuffle : bool, default=True
@@ -214,6 +202,8 @@ class OnlineDictionaryLearner(BaseCoder):
         "fit_algorithm",
     )
 
+    loss_curve_: list[float]
+
     def __init__(
         self,
         n_components: int | None = None,
@@ -225,7 +215,7 @@ class OnlineDictionaryLearner(BaseCoder):
         batch_size: int | None = 512,
         forgetting: float | str = "auto",
         max_iter: int = 1000,
-        tol: float = 1e-3,
+        tol: float = 3e-3,
         max_no_improvement: int | None = 10,
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
@@ -279,7 +269,6 @@ class OnlineDictionaryLearner(BaseCoder):
         self.on_missing = on_missing
         self.n_jobs = n_jobs
 
-    @fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn a dictionary, until the objective stops falling.
 
@@ -295,16 +284,15 @@ class OnlineDictionaryLearner(BaseCoder):
         self : OnlineDictionaryLearner
             This learner.
         """
-        is_new = not (self.warm_start and hasattr(self, "_sums"))
-        with self._all_or_nothing(), start_workers(self.n_jobs) as workers:
-            X = validate_rows(self, X, reset=is_new)
-            trainer = self._make_trainer(X, workers, is_new=is_new, is_stream=False)
-            held_out, monitor = self._make_monitor(X, trainer)
-            trainer.n_distinct = X.shape[0] - len(held_out)
-            self._train(X, trainer, self.max_iter, held_out, monitor)
+        with self._training(X, is_stream=False) as run:
+            fraction = self.validation_fraction if self.early_stopping else None
+            steps_before = self.n_steps_
+            run.fit(Plateau(self.tol, self.max_no_improvement), fraction)
+            if self.early_stopping:
+                self.validation_curve_ = list(run.checks.values())
+                self.validation_steps_ = [steps_before + step for step in run.checks]
         return self
 
-    @fit_context(prefer_skip_nested_validation=True)
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Make one pass over a chunk of any size. A call that fails changes nothing.
 
@@ -320,122 +308,103 @@ class OnlineDictionaryLearner(BaseCoder):
         self : OnlineDictionaryLearner
             This learner.
         """
-        is_new = not hasattr(self, "_sums")
-        with self._all_or_nothing(), start_workers(self.n_jobs) as workers:
-            X = validate_rows(self, X, reset=is_new)
-            self._train(X, self._make_trainer(X, workers, is_new=is_new, is_stream=True), 1)
+        with self._training(X, is_stream=True) as run:
+            run.learn_chunk()
         return self
 
-    def _make_trainer(self, X: Rows, workers: Workers, *, is_new: bool, is_stream: bool) -> Trainer:
-        if is_new:
-            dictionary, sums, progress = self._initial_state(X)
-            self.n_iter_ = self.n_steps_ = 0
-            self.loss_curve_: list[float] = []
-        else:
-            dictionary, sums, progress = self._saved_state(X)
-        self.validation_curve_: list[float] = []
-        self.validation_steps_: list[int] = []
-        shape = dictionary.shape
-        require_finite_rows(X, None if self.on_missing == "ignore" else NAN_ADVICE)
-        measure_scale(X, progress, afresh=not is_stream)
-        require_usable_scale(progress.mean_norm, dictionary)
-        is_auto = isinstance(self.alpha, str)
-        self.alpha_ = auto_alpha(progress.mean_norm, shape[1]) if is_auto else float(self.alpha)
-        settings = self._fit_settings(shape)
-        self._transform_settings(shape)  # A conflict should not wait until training is over.
-        forgetting = None if isinstance(self.forgetting, str) else float(self.forgetting)
-        recipe = Recipe(settings, self.dict_update, self.positive_dict, forgetting, self.batch_size)
-        return Trainer(dictionary, sums, progress, recipe, workers)
+    @contextmanager
+    def _training(self, X: Any, *, is_stream: bool) -> Iterator[Run]:
+        """Check the input and set up a call's training, which happens whole or not at all."""
+        self._validate_params()
+        goes_on = (is_stream or self.warm_start) and hasattr(self, "_state")
+        bar = progress(self.verbose, type(self).__name__, None)
+        with self._all_or_nothing(), start_workers(self.n_jobs) as workers, bar as report:
+            X = validate_rows(self, X, reset=not goes_on)
+            constraint = choose_constraint(self.positive_dict)
+            if goes_on:
+                state = self._resumed_state(X, constraint)
+            else:
+                state = self._initial_state(X, constraint, is_stream)
+                self.n_iter_ = self.n_steps_ = 0
+                self.loss_curve_ = []
+            self.validation_curve_, self.validation_steps_ = [], []
+            require_finite_rows(X, None if self.on_missing == "ignore" else NAN_ADVICE)
+            trainer = self._make_trainer(X, state, constraint, workers, is_stream)
+            passes_before = self.n_iter_
 
-    def _initial_state(self, X: Rows) -> tuple[Array, Statistics, Progress]:
-        given = None
-        if self.dict_init is not None:
-            given = to_numpy(check_matrix(self.dict_init, "dict_init"))
-            if given.shape[1] != X.shape[1]:
-                raise ValueError(
-                    f"dict_init has {given.shape[1]} features, and X has {X.shape[1]}."
-                )
-        n_atoms = int(self.n_components or (X.shape[1] if given is None else len(given)))
-        what = f"Learning {n_atoms:,} atoms of {X.shape[1]:,} features"
-        require_memory(40 * n_atoms * (n_atoms + 2 * X.shape[1]), what, "Lower n_components.")
-        seed = draw_seed(self.random_state)
-        atoms, n_seeded = initial_dictionary((n_atoms, X.shape[1]), given, self.positive_dict, seed)
-        dictionary = move_to(atoms, X, float_dtype(X))
-        return dictionary, Statistics.zeros(dictionary), Progress(seed, n_seeded)
-
-    def _saved_state(self, X: Rows) -> tuple[Array, Statistics, Progress]:
-        dictionary = move_to(as_dense_floats(check_rows(self.components_, "components_")), X)
-        sums = Statistics(*(move_to(part, X, dictionary.dtype) for part in self._sums))
-        n_atoms = sums.B.shape[0]
-        if dictionary.shape != sums.B.shape or self.n_components not in (None, n_atoms):
-            raise ValueError(
-                f"Training began with {n_atoms} atoms of {sums.B.shape[1]} features, and cannot go "
-                "on with other n_components or components_. Fit without warm_start."
-            )
-        if not np.abs(to_numpy(row_dots(dictionary, dictionary)) - 1).max() < 1e-4:
-            # The user has set components_.
-            dictionary = unit_rows(check_matrix(dictionary, "components_"))[0]
-        return dictionary, sums, Progress(**self._progress)
-
-    def _make_monitor(self, X: Rows, trainer: Trainer) -> tuple[np.ndarray, Monitor | None]:
-        """Choose the rows to hold out, and what tells that training has converged."""
-        n_rows, rng = X.shape[0], np.random.default_rng(trainer.progress.seed + 1)
-        plateau = Plateau(self.tol, self.max_no_improvement)
-        if self.early_stopping:
-            size = min(math.ceil(self.validation_fraction * n_rows), _MAX_VALIDATION_ROWS)
-            if size >= n_rows:
-                raise ValueError(f"early_stopping leaves no row to train on: n_samples={n_rows}.")
-            held_out = sample_rows(n_rows, size, rng)
-            return held_out, Monitor(X, held_out, n_rows - size, plateau)
-        if self.max_no_improvement is None:
-            return _NO_ROWS, None
-        sees_all = self.batch_size is None or n_rows <= self.batch_size
-        watched = None if sees_all else sample_rows(n_rows, _MONITORED_ROWS, rng)
-        return _NO_ROWS, Monitor(X, watched, n_rows, plateau)
-
-    def _train(
-        self,
-        X: Rows,
-        trainer: Trainer,
-        n_passes: int,
-        held_out: np.ndarray = _NO_ROWS,
-        monitor: Monitor | None = None,
-    ) -> None:
-        trainer.seed_vacancies(X, held_out)
-        first_pass, steps_before = self.n_iter_ + 1, self.n_steps_
-        with progress(self.verbose, type(self).__name__, None) as report:
-            for index, rows in batches(X, trainer, n_passes, self.shuffle, held_out):
-                loss = trainer.step(X, rows)
-                self.n_iter_, self.n_steps_ = first_pass + index, self.n_steps_ + 1
+            def on_step(n_passes: int, loss: float) -> bool:
+                self.n_iter_, self.n_steps_ = passes_before + n_passes, self.n_steps_ + 1
                 self.loss_curve_.append(loss)
                 report(loss)
-                if self.callback is not None:
-                    self._publish(trainer)
-                    if asks_to_stop(self.callback, self):
-                        break
-                if monitor is not None and monitor.has_converged(trainer, count_rows(rows), loss):
-                    break
-        trainer.finish()
-        if monitor is not None and self.early_stopping:
-            losses = monitor.restore_best(trainer)
-            self.validation_curve_ = list(losses.values())
-            self.validation_steps_ = [steps_before + step for step in losses]
-        self._publish(trainer)
-        warn_if_unconverged(trainer.n_unconverged, trainer.recipe.settings)
-        if trainer.progress.n_rows and not to_numpy(self.atom_usage_).any():
-            warn_if_alpha_is_too_large(X, trainer.recipe.settings)
+                if self.callback is None:
+                    return False
+                self._publish(trainer)
+                return asks_to_stop(self.callback, self)
+
+            yield Run(X, trainer, on_step, 1 if is_stream else self.max_iter)
+            self._publish(trainer)
+            warn_if_unconverged(trainer.n_unconverged, trainer.settings)
+            if trainer.state.n_rows and not trainer.state.mean_usage.any():
+                _warn_if_alpha_is_too_large(X, trainer.settings)
+
+    def _initial_state(self, X: Rows, constraint: AtomConstraint, is_stream: bool) -> State:
+        given, n_features = None, X.shape[1]
+        n_atoms = n_features if is_stream else min(X.shape)
+        if self.dict_init is not None:
+            given = to_numpy(check_matrix(self.dict_init, "dict_init"))
+            n_atoms = len(given)
+            if given.shape[1] != n_features:
+                raise ValueError(
+                    f"dict_init has {given.shape[1]} features, and X has {n_features}."
+                )
+        n_atoms = int(self.n_components or n_atoms)
+        what = f"Learning {n_atoms:,} atoms of {n_features:,} features"
+        require_memory(40 * n_atoms * (n_atoms + 2 * n_features), what, "Lower n_components.")
+        seed = draw_seed(self.random_state)
+        return initial_state(n_atoms, given, X, constraint, seed, Spread.unknown(n_features))
+
+    def _resumed_state(self, X: Rows, constraint: AtomConstraint) -> State:
+        """Go on from the last call, and from any atoms that the user has set since."""
+        state, shape = self._state.moved_to(X), tuple(self._state.dictionary.shape)
+        atoms = to_numpy(check_matrix(self.components_, "components_"))
+        if atoms.shape != shape or self.n_components not in (None, shape[0]):
+            raise ValueError(
+                f"Training began with {shape[0]} atoms of {shape[1]} features, and cannot go "
+                "on with other n_components or components_. Fit without warm_start."
+            )
+        edited = np.flatnonzero((atoms != to_numpy(state.mean_dictionary)).any(axis=1))
+        if len(edited):
+            atoms, is_usable = constraint.project(atoms[edited])
+            state.put_atoms(edited[is_usable], atoms[is_usable])
+            state.n_seeded = max(state.n_seeded, int(edited[-1]) + 1)
+        return state
+
+    def _make_trainer(
+        self, X: Rows, state: State, constraint: AtomConstraint, workers: Workers, is_stream: bool
+    ) -> Trainer:
+        forgetting = None if isinstance(self.forgetting, str) else float(self.forgetting)
+        schedule = Schedule(self.batch_size, forgetting, self.shuffle)
+        is_auto, shape = isinstance(self.alpha, str), state.dictionary.shape
+        share = -math.expm1(-X.shape[0] / schedule.horizon(state)) if is_stream else 1.0
+        state.measure_spread(X, share, rescale=is_auto)
+        require_usable_scale(state.spread.typical_norm, state.dictionary)
+        self.alpha_ = state.spread.auto_alpha() if is_auto else float(self.alpha)
+        self._transform_settings(shape)  # A conflict should not wait until training is over.
+        ball = state.spread.ball if is_auto and state.spread.ball.radius else None
+        settings = self._fit_settings(shape)
+        return Trainer(state, schedule, settings, constraint, self.dict_update, ball, workers)
 
     def _publish(self, trainer: Trainer) -> None:
-        self.components_ = trainer.dictionary
-        self.n_components_ = trainer.dictionary.shape[0]
-        self.atom_usage_ = trainer.usage()
-        self._location = location(trainer.dictionary)
-        self._sums = tuple(trainer.sums)
-        self._progress = dict(vars(trainer.progress))
+        self._state = state = copy.copy(trainer.state)
+        state.mean_dictionary = trainer.result()
+        self.components_ = copy_of(state.mean_dictionary)  # The user may write to it.
+        self.n_components_ = state.n_atoms
+        self.atom_usage_ = move_to(state.mean_usage, state.dictionary, state.dictionary.dtype)
+        self._location = location(state.dictionary)
 
     def _given_dictionary(self) -> Array:
-        if not hasattr(self, "_sums"):
-            check_is_fitted(self, "_sums")
+        if not hasattr(self, "_state"):
+            check_is_fitted(self, "_state")
         return self.components_
 
     def _fit_settings(self, shape: tuple[int, int]) -> Settings:
@@ -470,3 +439,15 @@ class OnlineDictionaryLearner(BaseCoder):
     @property
     def _n_features_out(self) -> int:
         return self.components_.shape[0] * (2 if self.split_sign else 1)
+
+
+def _warn_if_alpha_is_too_large(X: Rows, settings: Settings) -> None:
+    """Explain why every code was zero, if the penalty is the reason."""
+    largest = largest_norm(X)  # No unit atom correlates with a row by more than that.
+    if settings.alpha > 0 and largest > 0:
+        warnings.warn(
+            f"Every code is zero with alpha={settings.alpha:g}, so nothing was learned. For these "
+            f"rows alpha must be below {largest:.4g}, and is best far below. Try alpha='auto'.",
+            UserWarning,
+            stacklevel=5,
+        )

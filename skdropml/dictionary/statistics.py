@@ -19,6 +19,7 @@ from skdropml._common.arrays import (
     zeros,
 )
 from skdropml._common.batches import even_slices
+from skdropml._common.persistence import record
 from skdropml._common.threads import WORK_PER_THREAD, Workers
 from skdropml.coding.codes import Codes
 from skdropml.coding.encoder import Encoder
@@ -32,6 +33,7 @@ class CodedChunk(NamedTuple):
     codes: Codes
     errors: np.ndarray  # each row's squared residual
     loss: float  # the sum of the rows' objectives
+    n_uses: np.ndarray  # of each atom
 
 
 def code_chunk(encoder: Encoder, X: Rows, workers: Workers) -> CodedChunk:
@@ -47,31 +49,35 @@ def code_chunk(encoder: Encoder, X: Rows, workers: Workers) -> CodedChunk:
     if is_on_host(X):
         codes = lists = codes.to_lists()
         fit, norms = np.zeros_like(X), np.zeros((2, len(X)))
-        reconstruct(lists.sizes, lists.atoms, lists.coefs, read_only(dictionary), fit, norms)
+        n_uses = np.zeros(len(dictionary))
+        reconstruct(
+            lists.sizes, lists.atoms, lists.coefs, read_only(dictionary), fit, norms, n_uses
+        )
         l1, l2 = norms.sum(axis=1)
     else:
         H = codes.to_dense()
         fit, l1, l2 = H @ dictionary, float(xp.sum(xp.abs(H))), float(xp.sum(H * H))
+        n_uses = to_numpy(xp.sum(xp.astype(H != 0, H.dtype), axis=0))
     if settings.allow_missing:
         X = xp.where(xp.isnan(X), fit, X)
     fit -= X
     errors = to_numpy(row_dots(fit, fit))
     loss = errors.sum(dtype=float) / 2 + settings.alpha * l1 + settings.l2_penalty * l2 / 2
-    return CodedChunk(X, codes, errors, float(loss))
+    return CodedChunk(X, codes, errors, float(loss), n_uses)
 
 
+@record("dictionary.Statistics")
 class Statistics(NamedTuple):
     """Weighted sums over rows x with codes h. They are never changed in place."""
 
     A: Array  # of hᵀh
     B: Array  # of hᵀx
-    usage: Array  # of h ≠ 0
 
     @classmethod
     def zeros(cls, dictionary: Array) -> "Statistics":
         """Make the sums over no rows."""
         n_atoms, n_features = dictionary.shape
-        shapes = (n_atoms, n_atoms), (n_atoms, n_features), (n_atoms,)
+        shapes = (n_atoms, n_atoms), (n_atoms, n_features)
         return cls(*(zeros(shape, dictionary) for shape in shapes))
 
     def blend(self, decay: float, other: "Statistics", weight: float) -> "Statistics":
@@ -88,8 +94,7 @@ class Statistics(NamedTuple):
             xp = namespace(self.A)
             X = xp.concat([chunk.X for chunk in chunks])
             H = xp.concat([chunk.codes.to_dense() for chunk in chunks])
-            usage = xp.sum(xp.astype(H != 0, H.dtype), axis=0)
-            return self.blend(decay, Statistics(H.T @ H, H.T @ X, usage), weight)
+            return self.blend(decay, Statistics(H.T @ H, H.T @ X), weight)
 
         result = Statistics(*map(np.empty_like, self))
         lists = [(chunk.codes.to_lists(), read_only(chunk.X)) for chunk in chunks]

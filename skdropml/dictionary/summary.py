@@ -12,6 +12,7 @@ from skdropml._common.threads import Workers, start_workers
 from skdropml.coding.atoms import Atoms
 from skdropml.coding.encoder import Encoder
 from skdropml.coding.settings import Settings
+from skdropml.dictionary.spread import Ball
 from skdropml.dictionary.statistics import CodedChunk, Statistics, code_chunk
 
 # The rows whose codes are held at one time, however large the batch.
@@ -23,6 +24,7 @@ class Request(NamedTuple):
 
     dictionary: Array
     settings: Settings
+    ball: Ball | None  # Rows outside it are scaled down.
     n_worst: int = 0
     # The sums are wanted as decay·sums + weight·(those of the batch); not at all for None.
     sums: Statistics | None = None
@@ -35,6 +37,7 @@ class Summary(NamedTuple):
 
     loss: float
     n_unconverged: int
+    n_uses: np.ndarray  # of each atom
     sums: Statistics | None
     worst_rows: np.ndarray  # those with the largest errors, the worst first
     worst_errors: np.ndarray
@@ -64,6 +67,7 @@ def _summarize_here(
     n_rows = count_rows(rows)
     encoder = Encoder(Atoms.of_unit(request.dictionary), request.settings, workers, n_rows)
     sums, decay = request.sums, request.decay
+    tamed = request.ball.shrink_outliers if request.ball else lambda chunk: chunk
     parts: list[Summary] = []
     for part in slices_of(n_rows, max(_ENTRIES_AT_ONCE // max(request.dictionary.shape), 256)):
         if isinstance(rows, slice):
@@ -71,7 +75,7 @@ def _summarize_here(
         else:
             batch = take_rows(X, rows[part])
         chunks = encoder.map_chunks(
-            lambda _, chunk: code_chunk(encoder, chunk, workers), batch, workers
+            lambda _, chunk: code_chunk(encoder, tamed(chunk), workers), batch, workers
         )
         if sums is not None:
             sums, decay = sums.absorb(decay, chunks, request.weight, workers), 1.0
@@ -83,13 +87,15 @@ def _summarize_here(
 def _of_chunk(chunk: CodedChunk, n_worst: int) -> Summary:
     worst = np.argsort(-chunk.errors, kind="stable")[:n_worst] if n_worst else np.empty(0, int)
     rows = to_numpy(take_rows(chunk.X, worst))
-    return Summary(chunk.loss, chunk.codes.n_unconverged, None, rows, chunk.errors[worst])
+    return Summary(
+        chunk.loss, chunk.codes.n_unconverged, chunk.n_uses, None, rows, chunk.errors[worst]
+    )
 
 
 def _merge(parts: Sequence[Summary], n_worst: int) -> Summary:
     if len(parts) == 1:
         return parts[0]
-    losses, unconverged, sums, rows, errors = zip(*parts, strict=True)
+    losses, unconverged, n_uses, sums, rows, errors = zip(*parts, strict=True)
     total = (
         None if sums[0] is None else Statistics(*(sum(terms) for terms in zip(*sums, strict=True)))
     )
@@ -97,6 +103,7 @@ def _merge(parts: Sequence[Summary], n_worst: int) -> Summary:
     return Summary(
         sum(losses),
         sum(unconverged),
+        np.sum(n_uses, axis=0),
         total,
         np.concatenate(rows)[worst],
         np.concatenate(errors)[worst],

@@ -1,4 +1,8 @@
-"""The step that all fitting shares: code a batch, update the sums, move the atoms."""
+"""The step that all fitting shares: code a batch, update the sums, move the atoms.
+
+The method is that of Mairal, Bach, Ponce and Sapiro, "Online Learning for Matrix Factorization and
+Sparse Coding" (2010), with a shorter memory and a mean over the steps (Polyak and Juditsky, 1992).
+"""
 
 import math
 from dataclasses import dataclass
@@ -6,188 +10,119 @@ from dataclasses import dataclass
 import numpy as np
 
 from skdropml._common.arrays import Array, Rows, namespace, to_numpy
-from skdropml._common.batches import count_rows, sample_rows, without
-from skdropml._common.blocks import gather_rows
+from skdropml._common.batches import count_rows
 from skdropml._common.threads import Workers
 from skdropml.coding.settings import Settings
-from skdropml.dictionary.seeding import atoms_from_rows, idle_atoms, replace_atoms
+from skdropml.dictionary import replacement
+from skdropml.dictionary.constraints import AtomConstraint
+from skdropml.dictionary.schedule import Schedule
+from skdropml.dictionary.seeding import atoms_from_rows
+from skdropml.dictionary.spread import Ball
+from skdropml.dictionary.state import State, with_atoms
 from skdropml.dictionary.statistics import Statistics
 from skdropml.dictionary.summary import Request, Summary, summarize
 from skdropml.dictionary.updates import UPDATES, settle
 
-_FIRST_ROWS_PER_ATOM = 0.75
-_SHORTEST_MEMORY = 320
-_MEMORY_GROWTH = 1 / 6
 _MOVES_PER_MEMORY = 2.5
 _FEWEST_MOVED = 128
-# A new atom is judged only after the sums have had time to turn over.
-_MEMORIES_PER_REVIEW = 1.5
-_MOST_REPLACED = 0.05
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """How to train."""
-
-    settings: Settings
-    update: str
-    positive: bool
-    forgetting: float | None  # for a batch of ``batch_size`` rows; None for the schedule
-    batch_size: int | None  # None for the batch algorithm
-
-
-@dataclass
-class Progress:
-    """Counters that a stream carries from call to call."""
-
-    seed: int
-    n_seeded: int = 0  # the atoms after these are stand-ins, until rows arrive to seed them
-    n_rows: int = 0
-    last_review: int = 0  # n_rows when idle atoms were last replaced
-    mean_norm: float = 0.0  # of the first non-zero rows
-    n_norms: int = 0
-    next_atom: int = 0  # whose turn it is to move
-    mass: float = 0.0  # the total weight of the rows in the sums
-
-    def rng(self, purpose: int = 0) -> np.random.Generator:
-        """Make a generator that depends only on how far training has come."""
-        return np.random.default_rng([self.seed, self.n_rows, purpose])
 
 
 @dataclass
 class Trainer:
-    """A dictionary in training. Steps replace its arrays, and never write to them."""
+    """One call's work on a state."""
 
-    dictionary: Array
-    sums: Statistics
-    progress: Progress
-    recipe: Recipe
+    state: State
+    schedule: Schedule
+    settings: Settings
+    constraint: AtomConstraint
+    update: str
+    ball: Ball | None  # Rows outside it are scaled down. None keeps the objective exact.
     workers: Workers
-    n_distinct: float = math.inf  # the rows that keep coming round, if this is no stream
     n_unconverged: int = 0
     _best: tuple[float, Array] = (math.inf, None)
 
-    @property
-    def _first_memory(self) -> float:
-        return max(_FIRST_ROWS_PER_ATOM * self.dictionary.shape[0], _SHORTEST_MEMORY)
-
-    def memory(self) -> float:
-        """Tell how many recent rows the sums stand for, under the automatic schedule.
-
-        Codes made with an old dictionary hold the atoms back, and few rows make them noisy. So
-        the memory starts at about a row per atom, and grows by a fixed share of the rows seen.
-        Once ``n_distinct`` rows come round again, there is no gain in remembering more.
-        """
-        n_rows, n_distinct = self.progress.n_rows, self.n_distinct
-        memory = self._first_memory + _MEMORY_GROWTH * n_rows
-        return min(memory, n_distinct) if n_rows >= n_distinct else memory
-
-    def _forgetting(self, n_rows: int) -> tuple[float, float]:
-        """Get the share of the sums that outlasts a batch, and the rows that they stand for."""
-        beta, batch_size = self.recipe.forgetting, self.recipe.batch_size
-        if n_rows >= self.n_distinct and (beta is None or batch_size is None):
-            return 0.0, n_rows
-        if beta is None:
-            return math.exp(-n_rows / self.memory()), self.memory()
-        nominal = min(batch_size or n_rows, self.n_distinct)
-        return beta ** (n_rows / nominal), nominal / (1 - beta)
-
     def step(self, X: Rows, rows: slice | np.ndarray) -> float:
         """Learn from some rows of ``X``, and return their mean objective before doing so."""
-        recipe, progress, n_atoms = self.recipe, self.progress, self.dictionary.shape[0]
-        n_rows = count_rows(rows)
-        decay, memory = self._forgetting(n_rows)
-        interval = _MEMORIES_PER_REVIEW * max(memory, self._first_memory)
-        is_review_due = progress.n_rows + n_rows - progress.last_review >= interval
-        n_worst = math.ceil(_MOST_REPLACED * min(n_atoms, 4 * n_rows)) if is_review_due else 0
+        state, schedule, n_rows = self.state, self.schedule, count_rows(rows)
+        decay, horizon = schedule.decay(state, n_rows), schedule.horizon(state)
+        n_worst = replacement.count_candidates(state, n_rows, schedule.memory(state))
         weight = (1 - decay) / n_rows
-        request = Request(self.dictionary, recipe.settings, n_worst, self.sums, decay, weight)
-        summary = self._summarize(X, rows, request)
+        summary = self._summarize(X, rows, state.dictionary, n_worst, state.sums, decay, weight)
         assert summary.sums is not None
-
         loss = summary.loss / n_rows
-        if recipe.batch_size is None and recipe.settings.n_nonzero and n_rows >= self.n_distinct:
+        if swap := state.swap:
+            challenger = with_atoms(state.dictionary, swap.positions, swap.atoms)
+            gain = summary.loss - self._summarize(X, rows, challenger).loss
+        if schedule.batch_size is None and self.settings.n_nonzero and not decay:
             # A greedy pursuit may code a better dictionary worse, so the best one is kept.
-            self._best = min(self._best, (loss, self.dictionary), key=lambda pair: pair[0])
+            self._best = min(self._best, (loss, state.dictionary), key=lambda pair: pair[0])
             loss = self._best[0]
 
-        # An atom that the batch did not use has no news of its own.
-        news = to_numpy(summary.sums.usage - decay * self.sums.usage)
-        used = self._take_turns(np.flatnonzero(news > weight / 2), n_rows / memory)
-        self.sums = summary.sums
-        problem = self.dictionary, self.sums, used, recipe.positive, self.workers
-        if recipe.batch_size is None:
-            self.dictionary = settle(recipe.update, *problem)
-        else:
-            self.dictionary = UPDATES[recipe.update](*problem)
-        progress.n_rows += n_rows
-        progress.mass = decay * progress.mass + 1 - decay
-        if is_review_due:
-            self._review(summary)
+        state.sums = summary.sums
+        # The sums of an atom that the batch did not use have only shrunk, so it stays where it is.
+        self._move_atoms(np.flatnonzero(summary.n_uses), n_rows / schedule.memory(state))
+        state.n_rows += n_rows
+        self._update_means(summary.n_uses / n_rows, n_rows, decay)
+        if swap:
+            replacement.judge_swap(state, swap, gain, n_rows)
+        elif n_worst:
+            candidates = atoms_from_rows(summary.worst_rows, self.constraint)
+            has_replaced = replacement.replace_unused(state, candidates, horizon)
+            if not has_replaced and schedule.batch_size is not None:
+                replacement.propose_swap(state, candidates, self.workers)
         return loss
 
-    def _take_turns(self, atoms: np.ndarray, share_of_memory: float) -> np.ndarray:
-        """Choose the atoms to move now. While the sums change slowly, each waits for its turn."""
-        n_atoms = self.dictionary.shape[0]
-        count = max(math.ceil(_MOVES_PER_MEMORY * share_of_memory * n_atoms), _FEWEST_MOVED)
-        if len(atoms) <= count:
-            return atoms
-        atoms = np.roll(atoms, -np.searchsorted(atoms, self.progress.next_atom))[:count]
-        self.progress.next_atom = int(atoms[-1]) + 1
-        return atoms
+    def _move_atoms(self, atoms: np.ndarray, share_of_memory: float) -> None:
+        """Move atoms towards their optimum. While the sums change slowly, they take turns."""
+        state = self.state
+        count = max(math.ceil(_MOVES_PER_MEMORY * share_of_memory * state.n_atoms), _FEWEST_MOVED)
+        if len(atoms) > count:
+            atoms = np.roll(atoms, -np.searchsorted(atoms, state.next_atom))[:count]
+            state.next_atom = int(atoms[-1]) + 1
+        problem = state.dictionary, state.sums, atoms, self.constraint, self.workers
+        if self.schedule.batch_size is None:
+            state.dictionary = settle(self.update, *problem)
+        else:
+            state.dictionary = UPDATES[self.update](*problem)
+
+    def _update_means(self, usage: np.ndarray, n_rows: int, decay: float) -> None:
+        state = self.state
+        rate = self.schedule.averaging_rate(state, n_rows) if decay else 1.0
+        squares = to_numpy(namespace(state.sums.A).linalg.diagonal(state.sums.A))
+        state.mean_usage = state.mean_usage + rate * (usage - state.mean_usage)
+        state.mean_squares = state.mean_squares + rate * (squares - state.mean_squares)
+        if rate == 1 or self.schedule.forgetting is not None:
+            state.mean_dictionary = state.dictionary
+        else:
+            mean = state.dictionary - state.mean_dictionary
+            mean *= rate
+            mean += state.mean_dictionary
+            state.mean_dictionary = mean
+
+    def result(self) -> Array:
+        """Make the dictionary that training has found so far."""
+        return self.constraint.project(self.state.mean_dictionary)[0]
 
     def finish(self) -> None:
         """End with the dictionary whose objective the last step reported, if one was kept."""
         if self._best[1] is not None:
-            self.dictionary = self._best[1]
+            self.state.dictionary = self.state.mean_dictionary = self._best[1]
 
-    def usage(self) -> Array:
-        """Compute the share of recent rows that used each atom."""
-        return namespace(self.dictionary).clip(
-            self.sums.usage / (self.progress.mass or 1.0), 0.0, 1.0
-        )
-
-    def seed_vacancies(self, X: Rows, held_out: np.ndarray) -> None:
-        """Replace stand-ins by rows of ``X``, as far as those go."""
-        progress, n_atoms = self.progress, self.dictionary.shape[0]
-        if (n_vacant := n_atoms - progress.n_seeded) == 0:
-            return
-        rng = progress.rng(purpose=1)
-        # Some rows may be zero or held out.
-        rows = without(sample_rows(X.shape[0], n_vacant + n_vacant // 4 + 8, rng), held_out)
-        if not count_rows(rows):
-            return
-        candidates = atoms_from_rows(gather_rows(X, rows), self.recipe.positive)
-        atoms = rng.permutation(candidates)[:n_vacant]
-        self._put_atoms(progress.n_seeded + np.arange(len(atoms)), atoms)
-        # A fit has no further rows to wait for. Stand-ins that stay idle are replaced in time.
-        progress.n_seeded += len(atoms) if math.isinf(self.n_distinct) else n_vacant
-
-    def evaluate(self, X: Rows, rows: np.ndarray) -> float:
+    def evaluate(self, X: Rows, rows: np.ndarray, dictionary: Array) -> float:
         """Compute the mean objective of some rows."""
-        request = Request(self.dictionary, self.recipe.settings)
-        return self._summarize(X, rows, request).loss / len(rows)
+        return self._summarize(X, rows, dictionary).loss / len(rows)
 
-    def _summarize(self, X: Rows, rows: slice | np.ndarray, request: Request) -> Summary:
+    def _summarize(
+        self,
+        X: Rows,
+        rows: slice | np.ndarray,
+        dictionary: Array,
+        n_worst: int = 0,
+        sums: Statistics | None = None,
+        decay: float = 1.0,
+        weight: float = 1.0,
+    ) -> Summary:
+        request = Request(dictionary, self.settings, self.ball, n_worst, sums, decay, weight)
         summary = summarize(X, rows, request, self.workers)
         self.n_unconverged += summary.n_unconverged
         return summary
-
-    def _review(self, summary: Summary) -> None:
-        """Replace idle atoms by the rows that were coded worst."""
-        if self.recipe.batch_size is None:
-            # Only an atom that no code uses can go without the objective rising.
-            idle = np.flatnonzero(to_numpy(self.sums.usage) == 0)
-        else:
-            idle = idle_atoms(self.dictionary, self.sums, self.workers)
-        atoms = atoms_from_rows(summary.worst_rows, self.recipe.positive)[: len(idle)]
-        self._put_atoms(idle[: len(atoms)], atoms)
-        self.progress.last_review = self.progress.n_rows
-
-    def _put_atoms(self, positions: np.ndarray, atoms: np.ndarray) -> None:
-        """Seed atoms, with enough inertia that their first few rows do not carry them off."""
-        if len(positions):
-            inertia = self.progress.mean_norm**2 / self.dictionary.shape[0]
-            self.dictionary, self.sums = replace_atoms(
-                self.dictionary, self.sums, positions, atoms, inertia
-            )

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from skdropml._common.algebra import at_least, unit_rows
+from skdropml._common.algebra import at_least
 from skdropml._common.arrays import Array, copy_of, is_on_host, namespace
 from skdropml._common.batches import slices_of
 from skdropml._common.simd import aligned_empty, whole_tiles
 from skdropml._common.threads import Workers
+from skdropml.dictionary.constraints import AtomConstraint
 from skdropml.dictionary.kernels.sweep import sweep_block
 from skdropml.dictionary.statistics import Statistics
 
@@ -16,7 +17,9 @@ _DEVICE_BLOCK = 32
 _MAX_SETTLING_SWEEPS = 20
 
 
-def _descend_together(dictionary: Array, sums: Statistics, block: slice, positive: bool) -> Array:
+def _descend_together(
+    dictionary: Array, sums: Statistics, block: slice, constraint: AtomConstraint
+) -> Array:
     """Take a gradient step on a block of atoms, and normalise them.
 
     The sum of an atom's couplings within the block bounds its curvature, by Gershgorin's
@@ -26,26 +29,34 @@ def _descend_together(dictionary: Array, sums: Statistics, block: slice, positiv
     curvatures = xp.sum(xp.abs(sums.A[block, block]), axis=1, keepdims=True)
     curvatures = at_least(curvatures, float(xp.finfo(atoms.dtype).smallest_normal))
     targets = atoms + (sums.B[block, :] - sums.A[block, :] @ dictionary) / curvatures
-    moved, norms = unit_rows(at_least(targets, 0.0) if positive else targets)
-    return xp.where(norms[:, None] > 0, moved, atoms)
+    moved, is_usable = constraint.project(targets)
+    return xp.where(is_usable[:, None], moved, atoms)
 
 
 def gradient_step(
-    dictionary: Array, sums: Statistics, atoms: np.ndarray, positive: bool, workers: Workers
+    dictionary: Array,
+    sums: Statistics,
+    atoms: np.ndarray,
+    constraint: AtomConstraint,
+    workers: Workers,
 ) -> Array:
     """Move all atoms at once."""
-    return _descend_together(dictionary, sums, slice(None), positive)
+    return _descend_together(dictionary, sums, slice(None), constraint)
 
 
 def coordinate_sweep(
-    dictionary: Array, sums: Statistics, atoms: np.ndarray, positive: bool, workers: Workers
+    dictionary: Array,
+    sums: Statistics,
+    atoms: np.ndarray,
+    constraint: AtomConstraint,
+    workers: Workers,
 ) -> Array:
     """Move each of ``atoms`` in turn to its optimum: dⱼ + (Bⱼ - AⱼD)/Aⱼⱼ, normalised."""
     dictionary = copy_of(dictionary)
-    if not is_on_host(dictionary):
+    if not is_on_host(dictionary) or constraint.floor is None:
         # A launch for each atom would leave a GPU idle, so there the coordinates are blocks.
         for part in slices_of(dictionary.shape[0], _DEVICE_BLOCK):
-            dictionary[part, :] = _descend_together(dictionary, sums, part, positive)
+            dictionary[part, :] = _descend_together(dictionary, sums, part, constraint)
         return dictionary
 
     n_features, dtype = dictionary.shape[1], dictionary.dtype
@@ -57,9 +68,7 @@ def coordinate_sweep(
         couplings, moving = sums.A[block], dictionary[block]
         explained = workers.matmul(couplings, dictionary)
         np.subtract(sums.B[block], explained, out=pulls[: len(block), :n_features])
-        sweep_block(
-            couplings.take(block, axis=1), order, pulls, 0.0 if positive else -np.inf, moving
-        )
+        sweep_block(couplings.take(block, axis=1), order, pulls, constraint.floor, moving)
         dictionary[block] = moving
     return dictionary
 
@@ -72,13 +81,16 @@ def settle(
     dictionary: Array,
     sums: Statistics,
     atoms: np.ndarray,
-    positive: bool,
+    constraint: AtomConstraint,
     workers: Workers,
 ) -> Array:
     """Repeat an update until it moves the atoms a hundredth as far as it did at first."""
     xp, first_change = namespace(dictionary), 0.0
     for _ in range(_MAX_SETTLING_SWEEPS):
-        previous, dictionary = dictionary, UPDATES[rule](dictionary, sums, atoms, positive, workers)
+        previous, dictionary = (
+            dictionary,
+            UPDATES[rule](dictionary, sums, atoms, constraint, workers),
+        )
         change = float(xp.linalg.vector_norm(dictionary - previous))
         first_change = first_change or change
         if change <= 0.01 * first_change:

@@ -149,6 +149,7 @@ def test_auto_is_the_lasso_if_alpha_is_given_and_else_omp():
         ({"algorithm": "lars", "positive": True}, "Positive constraint"),
         ({"algorithm": "omp", "l2_penalty": 1}, "l2_penalty"),
         ({"max_error": 0.1}, "max_error"),
+        ({"algorithm": "auto", "alpha": 0.1, "n_nonzero_coefs": 3}, "alpha.*n_nonzero_coefs"),
         ({"alpha": np.nan}, "alpha"),
         ({"n_jobs": 0}, "n_jobs"),
         ({"gram": np.eye(3)}, "gram"),

@@ -24,7 +24,7 @@ def test_a_stream_that_begins_with_zeros_finds_its_scale():
     X, D = planted(12000)
     X[:20] = 0
     learner = stream(1000 * X[20:], 200, stream(X[:20], 1))
-    assert learner.alpha_ == pytest.approx(250 * np.linalg.norm(X, axis=1).mean(), rel=0.05)
+    assert learner.alpha_ == pytest.approx(250 * np.median(np.linalg.norm(X, axis=1)), rel=0.05)
     assert recovered(D, learner) >= 0.9
 
 
@@ -37,9 +37,9 @@ def test_forgetting_follows_a_dictionary_that_changes():
 def test_forgetting_weighs_a_batch_by_its_rows():
     X, D = planted(96)
     learner = OnlineDictionaryLearner(dict_init=D, alpha=0.1, forgetting=0.8, batch_size=64)
-    before = learner.partial_fit(X[:64])._sums[0]
+    before = learner.partial_fit(X[:64])._state.sums.A
     H = learner.transform(X[64:])
     decay = 0.8**0.5
     assert_allclose(
-        learner.partial_fit(X[64:])._sums[0], decay * before + (1 - decay) * H.T @ H / 32
+        learner.partial_fit(X[64:])._state.sums.A, decay * before + (1 - decay) * H.T @ H / 32
     )

@@ -8,14 +8,14 @@ from skdropml._common.threads import Workers
 from skdropml.coding.atoms import Atoms
 from skdropml.coding.encoder import Encoder
 from skdropml.coding.settings import Settings
-from skdropml.dictionary.seeding import idle_atoms
+from skdropml.dictionary.constraints import AtomConstraint, choose_constraint
 from skdropml.dictionary.statistics import Statistics, code_chunk
 from skdropml.dictionary.updates import UPDATES, coordinate_sweep
-from tests.coding.problems import easy_problem, objective, unit
+from tests.coding.problems import easy_problem, objective
 
 
 def sums_of(X, H):
-    return Statistics(H.T @ H, H.T @ X, (H != 0).sum(axis=0))
+    return Statistics(H.T @ H, H.T @ X)
 
 
 @pytest.mark.parametrize("algorithm", ["lasso", "fista"])
@@ -25,6 +25,7 @@ def test_the_sums_are_those_of_the_codes(algorithm):
     chunk = code_chunk(encoder, X, workers)
     H, old = chunk.codes.to_dense(), Statistics(*(part + 1 for part in Statistics.zeros(D)))
     assert chunk.loss == pytest.approx(objective(X, D, H, 0.3, 0.1).sum())
+    assert_allclose(chunk.n_uses, (H != 0).sum(axis=0))
     for found, new in zip(old.absorb(0.25, [chunk], 2.0, workers), sums_of(X, H), strict=True):
         assert_allclose(found, 0.25 + 2 * new, atol=1e-12)
 
@@ -36,7 +37,9 @@ def test_a_sweep_in_blocks_is_the_atom_by_atom_formula(rng):
         expected[j] += (sums.B[j] - sums.A[j] @ expected) / sums.A[j, j]
         expected[j] /= np.linalg.norm(expected[j])
     assert_allclose(
-        coordinate_sweep(D, sums, np.arange(300), False, Workers(1)), expected, atol=1e-10
+        coordinate_sweep(D, sums, np.arange(300), AtomConstraint(), Workers(1)),
+        expected,
+        atol=1e-10,
     )
 
 
@@ -44,14 +47,9 @@ def test_a_sweep_in_blocks_is_the_atom_by_atom_formula(rng):
 def test_an_update_never_raises_the_error(rule, n_atoms, n_features, positive):
     X, D = easy_problem(20, n_atoms, n_features)
     D, H = np.abs(D) if positive else D, easy_problem(20, 1, n_atoms, seed=1)[0] + 1
-    new = UPDATES[rule](D, sums_of(X, H), np.arange(n_atoms), positive, Workers(1))
+    new = UPDATES[rule](
+        D, sums_of(X, H), np.arange(n_atoms), choose_constraint(positive), Workers(1)
+    )
     assert_allclose(np.linalg.norm(new, axis=1), 1)
     assert not positive or (new >= 0).all()
     assert np.linalg.norm(X - H @ new) <= np.linalg.norm(X - H @ D) * (1 + 1e-12)
-
-
-def test_unused_atoms_and_the_weaker_of_two_twins_are_idle():
-    X, D = easy_problem(200, 10, 40)
-    D[7] = unit(-D[[2]] + 0.01 * D[[0]])
-    H = X[:, :10] * [1, 1, 2, 1, 0, 1, 1, 1, 1, 1]
-    assert list(idle_atoms(D, sums_of(X, H), Workers(1))) == [4, 7]

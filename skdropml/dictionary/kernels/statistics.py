@@ -13,11 +13,13 @@ def reconstruct(
     dictionary: np.ndarray,
     out: np.ndarray,
     norms: np.ndarray,
+    n_uses: np.ndarray,
 ) -> None:
-    """Add each code's reconstruction to ``out``, and its L1 and squared L2 norm to ``norms``."""
+    """Add up each code's reconstruction, its L1 and squared L2 norm, and each atom's uses."""
     for row in range(sizes.shape[0]):
         for i in range(sizes[row]):
             atom, coef = atoms[row, i], out.dtype.type(coefs[row, i])
+            n_uses[atom] += coef != 0
             norms[0, row] += abs(coef)
             norms[1, row] += coef * coef
             for feature in range(out.shape[1]):
@@ -35,15 +37,13 @@ def accumulate(
     stop: int,
     A: np.ndarray,
     B: np.ndarray,
-    usage: np.ndarray,
 ) -> None:
-    """Add weight·hᵀh, weight·hᵀx and weight per use, for the atoms from ``start`` to ``stop``."""
+    """Add weight·hᵀh and weight·hᵀx, for the atoms from ``start`` to ``stop``."""
     for row in range(sizes.shape[0]):
         for i in range(sizes[row]):
             atom = atoms[row, i]
             if start <= atom < stop:
                 scaled = B.dtype.type(weight * coefs[row, i])
-                usage[atom] += weight
                 for other in range(sizes[row]):
                     A[atom, atoms[row, other]] += scaled * coefs[row, other]
                 for feature in range(X.shape[1]):
