@@ -1,9 +1,18 @@
 """Sparse coding, dictionary learning and metric learning for scikit-learn."""
 
-from skdropml.coding.coder import SparseCoder
-from skdropml.coding.function import sparse_encode
-from skdropml.dictionary.learner import OnlineDictionaryLearner
-from skdropml.metric.learner import DropoutMetricLearner
+from skdropml._coding.estimator import SparseCoder
+from skdropml._coding.function import sparse_encode
+from skdropml._common.persistence import _restore  # noqa: F401 (saved models call it)
+from skdropml._dictionary.estimator import OnlineDictionaryLearner
+from skdropml._metric.estimator import DropoutMetricLearner
+from skdropml._metric.predictors import SoftNeighborsClassifier, SoftNeighborsRegressor
 
 __version__ = "0.1.0"
-__all__ = ["DropoutMetricLearner", "OnlineDictionaryLearner", "SparseCoder", "sparse_encode"]
+__all__ = [
+    "DropoutMetricLearner",
+    "OnlineDictionaryLearner",
+    "SoftNeighborsClassifier",
+    "SoftNeighborsRegressor",
+    "SparseCoder",
+    "sparse_encode",
+]

@@ -8,7 +8,7 @@ from sklearn.base import clone
 
 from skdropml import DropoutMetricLearner, OnlineDictionaryLearner, SparseCoder, sparse_encode
 from skdropml._common.arrays import device, to_numpy
-from skdropml.metric.dropout import RULES
+from skdropml._metric.dropout import RULES
 from tests.coding.problems import easy_problem, objective, options
 from tests.dictionary.planted import mean_objective, planted
 from tests.estimators import X, gram, y
@@ -82,14 +82,20 @@ def test_dictionary_learning(parameters, move):
 
 @pytest.mark.parametrize(
     "parameters",
-    [*({"dropout": rule} for rule in sorted(RULES)), {"hidden_layer_sizes": (8,)}],
+    [
+        *({"dropout": rule} for rule in filter(None, RULES)),
+        {"hidden_layer_sizes": (8,)},
+        {"n_knots": 4, "on_missing": "ignore"},
+    ],
     ids=str,
 )
 def test_metric_learning(parameters, move):
     learner, rows = DropoutMetricLearner(max_iter=2, random_state=0, **parameters), move(X)
     expected = gram(clone(learner).fit(X, y).transform(X))
     found = gram(back(learner.fit(rows, move(y)).transform(rows), rows))
-    assert_allclose(found, expected, atol=5e-3 * expected.max())
+    # A GPU library draws its own masks on M, so there only their effect is alike.
+    has_own_masks = learner.solver_ == "projected" and "strict" not in type(rows).__module__
+    assert_allclose(found, expected, atol=(0.15 if has_own_masks else 5e-3) * expected.max())
 
 
 @pytest.mark.parametrize(

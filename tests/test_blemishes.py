@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 from skdropml import OnlineDictionaryLearner
 from tests.dictionary.planted import planted
+from tests.metric.data import error, hidden_classes, learner
 
 
 def with_column(X, column):
@@ -39,7 +40,7 @@ LEAD_INS = {"faint lead-in": 0.01, "loud lead-in": 100}
 def as_stream(model, X, y, lead_in=None):
     if lead_in is not None:
         for start in range(0, len(lead_in), 250):
-            model.partial_fit(lead_in[start : start + 250], y[start : start + 250])
+            model.partial_fit(lead_in[start : start + 250], y[:250])
     for start in 5 * list(range(0, len(X), 250)):
         model.partial_fit(X[start : start + 250], y[start : start + 250])
     return model
@@ -82,7 +83,24 @@ class Dictionary:
         return 1.6 if "offset" in blemish or "constant" in blemish else 1.25
 
 
-SUBJECTS = {"dictionary": Dictionary()}
+class Metric:
+    """Judged by the error of the nearest neighbours among clean rows."""
+
+    X, y = hidden_classes(4500, 12)
+    n_train = 1500
+
+    def model(self):
+        return learner(memory_size=1000)
+
+    def errors(self, model, X, y):
+        n = self.n_train
+        return np.array([error(model, X[:n], y[:n], X[n:], y[n:])])
+
+    def tolerance(self, blemish):
+        return 1.25
+
+
+SUBJECTS = {"dictionary": Dictionary(), "metric": Metric()}
 
 
 @pytest.fixture(scope="module", params=SUBJECTS)

@@ -1,16 +1,18 @@
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
+from sklearn import config_context, get_config
 from sklearn.base import clone
 
 from skdropml import OnlineDictionaryLearner, sparse_encode
 from skdropml._common import blocks
 from tests.dictionary.planted import mean_objective, planted
 from tests.estimators import ESTIMATORS, X, every_estimator, y
-from tests.metric.data import error, halves, hidden_classes, learner
+from tests.metric.data import error, halves, hidden_classes, identities, learner
 
 UNEVEN = (300, 0, 1, 399, 0), (9, 7)
 
@@ -90,3 +92,29 @@ def test_masked_blocks_have_missing_entries():
     coder = clone(ESTIMATORS["coder"]).set_params(on_missing="ignore")
     codes = coder.transform(da.from_array(masked, chunks=(200, 9)))
     assert_allclose(codes.compute(), coder.transform(masked), atol=1e-12)
+
+
+def test_sparse_blocks_of_any_format_and_the_configured_sparse_class():
+    coder = clone(ESTIMATORS["coder"]).set_params(sparse_output=True)
+    rows = da.from_array(X, chunks=(200, 16)).map_blocks(sp.coo_matrix)
+    assert_allclose(
+        coder.transform(rows).compute().toarray(), coder.transform(X).toarray(), atol=1e-12
+    )
+    if "sparse_interface" in get_config():
+        with config_context(sparse_interface="sparray"):
+            lazy = coder.transform(rows)
+        assert type(lazy.blocks[0].compute()) is sp.csr_array
+
+
+def test_a_dask_frame_with_reordered_columns_is_refused():
+    frames = pytest.importorskip("dask.dataframe")
+    frame = pd.DataFrame(X).add_prefix("f")
+    coder = clone(ESTIMATORS["coder"]).fit(frame)
+    with pytest.raises(ValueError, match="same order"):
+        coder.transform(frames.from_pandas(frame.iloc[:, ::-1], npartitions=2))
+
+
+def test_small_classes_stay_together_in_the_shards():
+    X, y = identities(3500)
+    model = learner().fit(da.from_array(X[:6000], chunks=(1000, 16)), y[:6000])
+    assert model.score(X[6000:], y[6000:]) > 0.95

@@ -5,9 +5,18 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
-from skdropml import SparseCoder
-from skdropml.plotting import plot_atoms, plot_embedding, plot_learning_curve, plot_metric
+from skdropml import SoftNeighborsRegressor, SparseCoder
+from skdropml.plotting import (
+    plot_atoms,
+    plot_embedding,
+    plot_feature_curves,
+    plot_learning_curve,
+    plot_metric,
+)
 from tests.estimators import LEARNERS, X, every_learner, y
 
 
@@ -39,11 +48,13 @@ def test_learning_curves(estimator):
     assert held_out.get_xdata()[-1] == model.n_steps_
 
 
-def test_the_heat_map_is_m_with_the_feature_names():
+def test_the_heat_map_is_m_in_standard_units_with_the_feature_names():
     frame = pd.DataFrame(X).add_prefix("f")
     model = clone(LEARNERS["metric"]).fit(frame, y)
     ax = plot_metric(model)
-    assert_allclose(ax.images[0].get_array(), model.get_mahalanobis_matrix())
+    assert_allclose(
+        ax.images[0].get_array(), model.get_mahalanobis_matrix() * np.outer(*2 * [X.std(axis=0)])
+    )
     assert [label.get_text() for label in ax.get_yticklabels()] == list(frame)
 
 
@@ -61,3 +72,29 @@ def test_refusals():
         plot_metric(LEARNERS["network"])
     with pytest.raises(NotFittedError):
         plot_learning_curve(LEARNERS["metric"])
+
+
+def test_a_pipeline_with_outliers_and_many_classes():
+    frame, labels = pd.DataFrame(X.copy()).add_prefix("f"), np.arange(len(y)) % 26
+    frame.iloc[0, 0] = -9999
+    model = make_pipeline(StandardScaler(), clone(LEARNERS["metric"]), KNeighborsClassifier())
+    model.fit(frame, labels)
+    assert plot_metric(model).get_yticklabels()[3].get_text() == "f3"
+    assert len(plot_learning_curve(model).lines) == 2
+    for ax in plot_embedding(model, frame, labels):
+        looks = {
+            (*dots.get_facecolor()[0], len(dots.get_paths()[0].vertices)) for dots in ax.collections
+        }
+        assert len(looks) == 26
+        across = np.concatenate([dots.get_offsets()[:, 0] for dots in ax.collections])
+        assert np.subtract(*np.quantile(across, [0.9, 0.1])) > np.ptp(ax.get_xlim()) / 5
+
+
+def test_a_curve_is_steep_where_its_feature_matters():
+    model = SoftNeighborsRegressor(clone(LEARNERS["metric"]).set_params(n_knots=9, max_iter="auto"))
+    model.fit(X[:, 3:6], X[:, 4].clip(0))
+    ax = plot_feature_curves(model)[0]
+    values, lengths = ax.lines[0].get_data()
+    assert ax.get_xlabel() == "feature 1"
+    assert np.interp(0, values, lengths) < lengths[-1] / 2
+    assert len(plot_embedding(model, X[:, 3:6], X[:, 4])[1].collections) == 1

@@ -1,3 +1,6 @@
+import copy
+import inspect
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -9,11 +12,20 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from skdropml import DropoutMetricLearner, OnlineDictionaryLearner, SparseCoder
-from tests.estimators import X, every_estimator, every_learner, fit_transform, y
+import skdropml
+from skdropml import (
+    DropoutMetricLearner,
+    OnlineDictionaryLearner,
+    SoftNeighborsClassifier,
+    SoftNeighborsRegressor,
+    SparseCoder,
+)
+from tests.estimators import LEARNERS, X, every_estimator, every_learner, fit_transform, y
 
 DEFAULTS = [SparseCoder(), OnlineDictionaryLearner(), DropoutMetricLearner()]
 VARIANTS = [
+    SoftNeighborsClassifier(),
+    SoftNeighborsRegressor(),
     OnlineDictionaryLearner(on_missing="ignore", max_iter=3),
     DropoutMetricLearner(dropout="trace", max_iter=3),
     DropoutMetricLearner(hidden_layer_sizes=(8,), max_iter=3),
@@ -88,3 +100,34 @@ def test_a_failed_call_loses_nothing(estimator, method):
     assert disturbed.loss_curve_ == calm.loss_curve_
     assert_array_equal(disturbed.transform(X), calm.transform(X))
     assert_array_equal(*(model.partial_fit(X, y).transform(X) for model in (disturbed, calm)))
+
+
+@every_learner
+def test_parameters_are_checked_in_every_call(estimator):
+    model = clone(estimator).partial_fit(X, y)
+    bad = {"forgetting": 1.5} if hasattr(model, "forgetting") else {"dropout": "unit"}
+    with pytest.raises(ValueError, match=next(iter(bad))):
+        model.set_params(**bad).partial_fit(X, y)
+
+
+@every_learner
+def test_training_a_shallow_copy_leaves_the_original_alone(estimator):
+    model, twin = (clone(estimator).partial_fit(X[:300], y[:300]) for _ in range(2))
+    copy.copy(model).partial_fit(X[300:], y[300:])
+    assert model.loss_curve_ == twin.loss_curve_
+    assert_array_equal(*(own.partial_fit(X, y).transform(X) for own in (model, twin)))
+
+
+@pytest.mark.parametrize("name", ["dictionary", "metric", "projected"])
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_training_goes_on_from_components_set_by_hand(name, method, rng):
+    model = clone(LEARNERS[name]).fit(X, y).set_params(warm_start=True, max_iter=1)
+    edit = rng.normal(size=model.components_.shape) * np.abs(model.components_).mean()
+    model.components_ = edit.copy()
+    found = getattr(model, method)(X[:64], y[:64]).components_
+    assert np.corrcoef((found.T @ found).ravel(), (edit.T @ edit).ravel())[0, 1] > 0.8
+
+
+@pytest.mark.parametrize("name", skdropml.__all__)
+def test_the_source_can_be_shown(name):
+    assert f" {name}(" in inspect.getsource(getattr(skdropml, name))

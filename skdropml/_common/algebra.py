@@ -4,7 +4,7 @@ import array_api_compat
 import numpy as np
 import scipy.sparse as sp
 
-from skdropml._common.arrays import Array, Rows, device, namespace
+from skdropml._common.arrays import Array, Rows, device, namespace, to_numpy
 
 
 def row_dots(left: Array, right: Array) -> Array:
@@ -69,7 +69,12 @@ def largest_eigenvalue(symmetric: Array) -> float:
     return float(xp.max(xp.linalg.eigvalsh(symmetric)))
 
 
-def squared_norm(array: Array) -> float:
-    """Sum the squares of all entries."""
+def squared_norm(array: Array) -> Array:
+    """Sum the squares of all entries. The result stays on the array's device."""
     entries = namespace(array).reshape(array, (-1,))
-    return float(entries @ entries)
+    return entries @ entries
+
+
+def squared_norms(arrays: list[Array]) -> list[float]:
+    """Do so for several arrays, and wait for their device only once."""
+    return to_numpy(namespace(arrays[0]).stack(list(map(squared_norm, arrays)))).tolist()

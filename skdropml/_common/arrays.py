@@ -1,5 +1,6 @@
 """The kinds of array that come in: NumPy, SciPy sparse, Dask and the array API's."""
 
+import zlib
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -53,6 +54,11 @@ def to_numpy(array: Array) -> np.ndarray:
     if array_api_compat.is_array_api_strict_namespace(_own_namespace(array)):
         array = array.to_device(array.__array_namespace__().Device("CPU_DEVICE"))
     return np.asarray(array)
+
+
+def to_host(X: Rows) -> Rows:
+    """Bring dense or sparse rows to the host."""
+    return X if sp.issparse(X) else to_numpy(X)
 
 
 def _own_namespace(array: Array) -> Any:
@@ -118,3 +124,8 @@ def map_arrays(function: Callable[[Array], Array], tree: Any) -> Any:
 def copy_of(array: Array) -> Array:
     """Copy an array of any library."""
     return namespace(array).asarray(array, copy=True)
+
+
+def checksum(arrays: list[Array]) -> int:
+    """Hash the contents of some arrays."""
+    return sum(zlib.crc32(np.ascontiguousarray(to_numpy(array))) for array in arrays)

@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn import config_context, get_config
 
 from skdropml._common.arrays import Rows, float_dtype, is_dask, take_rows
 from skdropml._common.batches import as_indices, slices_of
 
 
-def _call_with(block: Rows, function: Callable[..., Any], model: Any) -> Rows:
-    return function(model, block)
+def _call_with(block: Rows, function: Callable[..., Any], model: Any, config: Any) -> Rows:
+    with config_context(**config):
+        return function(model, block)
 
 
 def map_blocks(
@@ -25,9 +27,8 @@ def map_blocks(
     meta = np.empty((0, 0)) if meta is None else meta
     frozen = dask.delayed(copy.deepcopy(model), traverse=False)
     chunks = X.chunks[0], (n_columns,)
-    return X.map_blocks(
-        _call_with, function, frozen, chunks=chunks, meta=meta.astype(float_dtype(X))
-    )
+    call = functools.partial(_call_with, config=get_config())  # It would stay in this thread.
+    return X.map_blocks(call, function, frozen, chunks=chunks, meta=meta.astype(float_dtype(X)))
 
 
 def block_starts(X: Rows) -> np.ndarray:

@@ -1,9 +1,8 @@
 """What the three estimators share: how they are saved, and how they survive a failed call."""
 
-import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -12,27 +11,17 @@ from sklearn.utils import Tags, check_random_state
 from skdropml._common import persistence
 
 
-class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """A transformer whose state is made of arrays, scalars and built-in containers."""
+class Estimator(BaseEstimator):
+    """An estimator that is saved by the schema, and whose training happens whole or not at all."""
 
-    @classmethod
-    @functools.cache
-    def _get_param_names(cls) -> list[str]:
-        # Reading the signature anew would be a third of the time of a small call.
-        return super()._get_param_names()
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        return *persistence.constructor(type(self)), self.__getstate__()
 
     def __getstate__(self) -> dict[str, Any]:
         return persistence.save(super().__getstate__())
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(persistence.load(state))
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        tags.array_api_support = True
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
@@ -48,6 +37,17 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             self.__dict__ = before
             del losses[n_losses:]
             raise
+
+
+class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+    """A transformer of dense, sparse and array API input."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.array_api_support = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
 
 
 def draw_seed(random_state: Any) -> int:

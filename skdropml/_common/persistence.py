@@ -4,13 +4,15 @@ An estimator saves its parameters, its public fitted attributes, and the records
 saved as a dict, so a file names no private class and holds only arrays and built-in types.
 """
 
+import copyreg
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
 
-from skdropml._common.arrays import to_numpy
+from skdropml._common.arrays import checksum, to_numpy
 
 # To change the schema or add a parameter, raise this, and add a step to _MIGRATIONS.
 FORMAT_VERSION = 2
@@ -23,6 +25,19 @@ SCHEMA = {
     "dictionary.Statistics": "A B",
     "dictionary.Spread": "center distances observed",
     "dictionary.Swap": "positions atoms gain n_rows",
+    "metric.State": (
+        "features model rank target dropout rate stream reservoir output_mean temperature checksum"
+    ),
+    "metric.Features": "mean deviation low high scale precision knots knot_covariance",
+    "metric.Knots": "features starts ends means",
+    "metric.Whitener": "basis damping",
+    "metric.Model": "emphasis preconditioner solver",
+    "metric.FactoredSolver": "parameters velocities mean_squares step_sizes n_steps",
+    "metric.ProjectedSolver": "parameters average step_size mean_square n_steps",
+    "metric.Stream": (
+        "n_rows n_unspent rows_at_start classes_at_start is_settled rows_at_measuring spreads"
+    ),
+    "metric.Reservoir": "X y fingerprints waiting",
 }
 
 Saved = dict[str, Any]
@@ -65,6 +80,22 @@ def _record(name: str, /, **fields: Any) -> Saved:
     return {"record": name, **fields}
 
 
+def _restore(name: str) -> Any:
+    """Make an empty estimator. Pickles name this function, so the classes are free to move."""
+    cls = getattr(sys.modules["skdropml"], name)
+    return cls.__new__(cls)
+
+
+_restore.__module__ = "skdropml"
+
+
+def constructor(cls: type) -> tuple[Any, ...]:
+    """Tell pickle how to make an empty instance, without naming a private module."""
+    if getattr(sys.modules["skdropml"], cls.__name__, None) is cls:
+        return _restore, (cls.__name__,)
+    return copyreg.__newobj__, (cls,)  # type: ignore[attr-defined]
+
+
 def save(attributes: Saved) -> Saved:
     """Turn an estimator's attributes into what is pickled."""
     own = {key: pack(attributes[key]) for key in ("_state", "loss_curve_") if key in attributes}
@@ -89,6 +120,10 @@ def _from_format_1(saved: Saved) -> None:
         saved["transform_n_nonzero_coefs"] = None  # It was ignored, and is now refused.
     if "_sums" in saved:
         _dictionary_from_format_1(saved)
+    if "memory_size" in saved:
+        saved |= {"target": "auto", "n_knots": None, "on_missing": "raise", "class_weight": None}
+    if "_model" in saved:
+        _metric_from_format_1(saved)
 
 
 def _dictionary_from_format_1(saved: Saved) -> None:
@@ -108,6 +143,63 @@ def _dictionary_from_format_1(saved: Saved) -> None:
         n_refusals=0,
         swap=None,
         **{k: progress[k] for k in ("seed", "n_seeded", "n_rows", "next_atom", "last_review")},
+    )
+
+
+def _metric_from_format_1(saved: Saved) -> None:
+    model, stream, reservoir = (saved.pop(name) for name in ("_model", "_stream", "_reservoir"))
+    frame, solver, is_network = model["frame"], model["solver"], "coefs_" in saved
+    layers = saved["coefs_"] + saved["intercepts_"] if is_network else [saved["components_"].T]
+    # The output was not centred, and stays as it was until the model trains on.
+    saved["mean_"] = 0 * layers[0][:, 0]
+    if is_network:
+        saved["intercepts_"] = [*saved["intercepts_"], 0 * saved["coefs_"][-1][0, :]]
+    saved["n_knots_"], saved["target_"] = None, "classes" if "classes_" in saved else None
+    center, unit = frame["center"], 1 / frame["scale"]
+    renamed = {"energies": "mean_squares", "reaches": "step_sizes"}
+    renamed |= {"energy": "mean_square", "reach": "step_size"}
+    saved["_state"] = _record(
+        "metric.State",
+        features=_record(
+            "metric.Features",
+            **{"mean": center, "deviation": unit, "scale": frame["scale"]},
+            **{"low": center - 50 * unit, "high": center + 50 * unit},
+            **dict.fromkeys(["precision", "knots", "knot_covariance"]),
+        ),
+        model=_record(
+            "metric.Model",
+            emphasis=1 + 0 * frame["basis"][:, 0],
+            preconditioner=_record(
+                "metric.Whitener", basis=frame["basis"], damping=frame["damping"]
+            ),
+            solver=_record(
+                f"metric.{model['name'].title()}Solver",
+                **{renamed.get(key, key): value for key, value in solver.items()},
+            ),
+        ),
+        rank=saved["n_components_"],
+        target=saved["target_"],
+        dropout=saved["dropout_"],
+        rate=saved["dropout_rate_"],
+        stream=_record("metric.Stream", **stream, rows_at_measuring=stream["n_rows"], spreads=None),
+        reservoir=_reservoir_from_format_1(reservoir),
+        output_mean=None,
+        temperature=None,
+        checksum=checksum(layers),
+    )
+
+
+def _reservoir_from_format_1(parts: list[Any]) -> Saved | None:
+    if not parts:
+        return None
+    X, y, fingerprints, *waiting = parts
+    X = _record("csr", parts=X[:3], shape=X[3]) if isinstance(X, tuple) else X
+    return _record(
+        "metric.Reservoir",
+        X=X,
+        y=y,
+        fingerprints=fingerprints,
+        waiting=_reservoir_from_format_1(waiting),
     )
 
 

@@ -1,30 +1,34 @@
-"""Reporting on training: the bar that ``verbose`` turns on, and callbacks."""
+"""Reporting on training: the loss curve, the bar that ``verbose`` turns on, and callbacks."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
+from tqdm.auto import tqdm
 
-
-def asks_to_stop(callback: Callable[[Any], Any], estimator: Any) -> bool:
-    """Call a user's callback. Only a true Boolean stops training, not any value it returns."""
-    answer = callback(estimator)
-    return isinstance(answer, bool | np.bool_) and bool(answer)
+# Takes a step's loss, and a function that brings the learner's attributes up to date. It returns
+# True to stop training.
+Report = Callable[[float, Callable[[], None]], bool]
 
 
 @contextmanager
-def progress(verbose: int, name: str, n_steps: int | None) -> Iterator[Callable[[float], None]]:
-    """Yield a function to call with each step's loss."""
-    if not verbose:
-        yield lambda loss: None
-        return
-    from tqdm.auto import tqdm  # noqa: PLC0415 (slow to import, and seldom needed)
+def reporting(learner: Any) -> Iterator[Report]:
+    """Yield the function that a learner's training calls after each step."""
+    bar = tqdm(desc=type(learner).__name__, unit="step") if learner.verbose else None
 
-    with tqdm(desc=name, total=n_steps, unit="step") as bar:
-
-        def report(loss: float) -> None:
+    def report(loss: float, publish: Callable[[], None]) -> bool:
+        learner.n_steps_ += 1
+        learner.loss_curve_.append(loss)
+        if bar is not None:
             bar.set_postfix(loss=loss, refresh=False)
             bar.update()
+        if learner.callback is None:
+            return False
+        publish()
+        answer = learner.callback(learner)
+        # Only a true Boolean stops training, and not any value that a callback happens to return.
+        return isinstance(answer, bool | np.bool_) and bool(answer)
 
+    with nullcontext() if bar is None else bar:
         yield report

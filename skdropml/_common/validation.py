@@ -57,6 +57,8 @@ def check_rows(X: Any, name: str = "X", estimator: BaseEstimator | None = None) 
 
 def validate_rows(estimator: BaseEstimator, X: Any, *, reset: bool) -> Rows:
     """Check ``X``, and record its features or compare them with the recorded ones."""
+    if hasattr(X, "to_dask_array"):
+        X = X.compute()  # scikit-learn would gather a Dask DataFrame too, but lose its names.
     if not reset and hasattr(X, "columns"):
         # Wrong names explain more than whatever they have done to the values.
         validate_data(estimator, X, reset=False, skip_check_array=True)

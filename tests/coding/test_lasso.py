@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from sklearn.exceptions import ConvergenceWarning
 
 from skdropml import sparse_encode
-from skdropml.coding import active_set, resuming
+from skdropml._coding import active_set, resuming
 from tests.coding.problems import (
     assert_optimal,
     easy_problem,

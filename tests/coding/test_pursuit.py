@@ -53,6 +53,7 @@ def test_codes_are_least_squares_fits(problem, algorithm, n_nonzero, log_scale, 
     ).astype(np.float64)
     assert (np.count_nonzero(H, axis=1) <= min(n_nonzero, *D.shape)).all()
     assert not positive or (H >= 0).all()
+    assert H[0].any() or not X[0].any()  # That row is an atom.
     norms = np.linalg.norm(D, axis=1)
     sizes = np.linalg.norm(X.astype(np.float64), axis=1) + np.abs(H) @ norms
     tolerance = (1e-11 if dtype == np.float64 else 2e-6) * np.outer(sizes, norms)
@@ -65,11 +66,18 @@ def test_lars_keeps_its_atoms_tied_for_the_largest_correlation(problem, n_nonzer
     X = X.astype(dtype)
     H = sparse_encode(X, D, algorithm="lars", n_nonzero_coefs=n_nonzero).astype(np.float64)
     assert (np.count_nonzero(H, axis=1) <= n_nonzero).all()
+    # Where more atoms tie than it may use, the path can end at its start.
+    assert H.any() or n_nonzero < len(D) or not (X @ D.T).any()
     correlations, norms = np.abs((X - H @ D) @ D.T), np.linalg.norm(D, axis=1)
     sizes = (np.linalg.norm(X, axis=1) + np.abs(H) @ norms) * norms.max()
     shortfall = correlations.max(axis=1, keepdims=True) - correlations
     # Atoms within 1e-7 of the span of others cannot be told from it through a Gram matrix.
     assert (shortfall <= (1e-6 if dtype == np.float64 else 2e-5) * sizes[:, None])[H != 0].all()
+
+
+def test_lars_uses_as_many_atoms_as_it_may():
+    H = sparse_encode(*easy_problem(), algorithm="lars", n_nonzero_coefs=7)
+    assert (np.count_nonzero(H, axis=1) == 7).all()
 
 
 def test_lars_stops_where_the_next_atom_ties():

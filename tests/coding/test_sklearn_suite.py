@@ -31,3 +31,7 @@ def test_with_our_names_patched_in(test, arguments, monkeypatch):
     monkeypatch.setattr(suite, "SparseCoder", skdropml.SparseCoder)
     monkeypatch.setattr(suite, "sparse_encode", skdropml.sparse_encode)
     test(**arguments)
+
+
+def test_the_suite_has_not_shrunk():
+    assert len(list(cases())) >= 35

@@ -1,6 +1,5 @@
 import _thread
 import multiprocessing
-import os
 import signal
 import subprocess
 import sys
@@ -16,8 +15,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from skdropml import SparseCoder
-from skdropml._common.threads import start_workers
-from skdropml.coding import atoms, resuming
+from skdropml._coding import atoms
+from skdropml._coding.solvers import resuming
+from skdropml._common.parallel.threads import N_CORES, with_workers
 from tests.coding.problems import easy_problem
 from tests.estimators import ESTIMATORS, fit_transform
 
@@ -33,8 +33,11 @@ def in_threads(function, items):
 
 def in_forks(function, items):
     # Forking while the limit is held is the hard case.
-    with start_workers(2), multiprocessing.get_context("fork").Pool(2) as pool:
-        return pool.map_async(function, items).get(timeout=120)
+    def fork(_):
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            return pool.map_async(function, items).get(timeout=120)
+
+    return with_workers(2, fork)
 
 
 def in_joblib(backend):
@@ -57,38 +60,45 @@ def test_concurrent_use_changes_neither_results_nor_the_blas_limit(run):
 
 @pytest.mark.parametrize("limit", [1, 2])
 def test_by_default_there_are_as_many_threads_as_blas_is_allowed(limit):
-    with threadpool_limits(limit), start_workers(None) as outer, start_workers(None) as inner:
-        assert outer.n_threads == inner.n_threads == limit
-        assert set(blas_threads()) == {1}
+    def nest(outer):
+        return with_workers(None, lambda inner: (outer.n_threads, inner.n_threads, *blas_threads()))
+
+    with threadpool_limits(limit):
+        outer, inner, *limits = with_workers(None, nest)
+    assert outer == inner == min(limit, N_CORES)
+    assert set(limits) == {1}
+
+
+def share_out(function, pieces, n_threads=2):
+    return with_workers(n_threads, lambda workers: workers.map(function, pieces))
 
 
 def names_of_two_threads_that_meet(_=None):
     meeting = threading.Barrier(2, timeout=60)
-    with start_workers(2) as workers:
-        return set(workers.map(lambda _: (meeting.wait(), threading.get_ident())[1], range(2)))
+    return set(share_out(lambda _: (meeting.wait(), threading.get_ident())[1], range(2)))
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_calls_share_a_bounded_set_of_helpers_and_a_forked_child_has_its_own():
     seen = set().union(*(names_of_two_threads_that_meet() for _ in range(200)))
-    assert 2 <= len(seen) <= max(os.cpu_count(), 2)
+    assert 2 <= len(seen) <= max(N_CORES, 2)
     assert [len(names) for names in in_forks(names_of_two_threads_that_meet, [0])] == [2]
 
 
 def test_a_call_does_not_wait_for_helpers_that_another_call_occupies():
-    n_threads = max(os.cpu_count(), 2)
+    n_threads = max(N_CORES, 2)
     all_busy, release = threading.Barrier(n_threads + 1, timeout=60), threading.Event()
 
     def occupy():
-        with start_workers(n_threads) as workers:
-            return workers.map(lambda _: (all_busy.wait(), release.wait(60))[1], range(n_threads))
+        return share_out(
+            lambda _: (all_busy.wait(), release.wait(60))[1], range(n_threads), n_threads
+        )
 
     with ThreadPoolExecutor(1) as other:
         occupied = other.submit(occupy)
         all_busy.wait()
         pieces = np.arange(-3, 0)
-        with start_workers(2) as workers:
-            assert workers.map(abs, pieces) == [3, 2, 1]
+        assert share_out(abs, pieces) == [3, 2, 1]
         reference = weakref.ref(pieces)
         del pieces
         assert reference() is None
@@ -120,12 +130,11 @@ def test_a_fork_while_another_thread_prepares_a_dictionary(monkeypatch):
 def test_a_thread_that_outlives_the_main_one():
     script = """
 import threading
-from skdropml._common.threads import start_workers
+from skdropml._common.parallel.threads import with_workers
 
 def late():
     threading.main_thread().join()
-    with start_workers(2) as workers:
-        print(workers.map(abs, [-1, -2]))
+    print(with_workers(2, lambda workers: workers.map(abs, [-1, -2])))
 
 threading.Thread(target=late).start()
 """
@@ -167,5 +176,8 @@ def test_ctrl_c_reaches_a_call_in_the_middle_of_a_row(n_jobs, monkeypatch):
 @pytest.mark.parametrize("shape", [(300, 200, 400), (700, 300, 100)])
 def test_a_product_in_blocks(shape, rng):
     left, right = rng.normal(size=shape[:2]), rng.normal(size=shape[1:])
-    with start_workers(2) as workers:
-        assert_allclose(workers.matmul(left, right), np.matmul(left, right), atol=1e-10)
+    assert_allclose(
+        with_workers(2, lambda workers: workers.matmul(left, right)),
+        np.matmul(left, right),
+        atol=1e-10,
+    )

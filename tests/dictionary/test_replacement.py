@@ -5,10 +5,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from skdropml import OnlineDictionaryLearner
-from skdropml._common.threads import Workers
-from skdropml.dictionary import replacement
-from skdropml.dictionary.spread import Spread
-from skdropml.dictionary.state import State
+from skdropml._common.parallel.threads import Workers
+from skdropml._dictionary import replacement
+from skdropml._dictionary.spread import Spread
+from skdropml._dictionary.state import State
 from tests.coding.problems import easy_problem, unit
 from tests.dictionary.planted import mean_objective, planted
 

@@ -4,13 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from skdropml._common.threads import Workers
-from skdropml.coding.atoms import Atoms
-from skdropml.coding.encoder import Encoder
-from skdropml.coding.settings import Settings
-from skdropml.dictionary.constraints import AtomConstraint, choose_constraint
-from skdropml.dictionary.statistics import Statistics, code_chunk
-from skdropml.dictionary.updates import UPDATES, coordinate_sweep
+from skdropml._coding.atoms import Atoms
+from skdropml._coding.encoder import Encoder
+from skdropml._coding.settings import Settings
+from skdropml._common.parallel.threads import Workers
+from skdropml._dictionary.constraints import AtomConstraint, choose_constraint
+from skdropml._dictionary.statistics import Statistics, code_chunk
+from skdropml._dictionary.updates import UPDATES, coordinate_sweep
 from tests.coding.problems import easy_problem, objective
 
 

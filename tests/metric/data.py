@@ -40,3 +40,17 @@ def assert_valid(model):
     assert M.any()
     assert np.array_equal(M, M.T)
     assert np.linalg.eigvalsh(M).min() >= -1e-10 * M.max()
+
+
+def identities(n_classes):
+    """Make sorted classes of two rows, which agree in half of the directions."""
+    rng, y = np.random.default_rng(0), np.arange(2 * n_classes) // 2
+    X = np.hstack([rng.normal(size=(n_classes, 8))[y], np.zeros((len(y), 8))])
+    return (X + rng.normal(size=X.shape) * np.repeat([0.1, 2], 8)) @ rng.normal(size=(16, 16)), y
+
+
+def hidden_quantity(n_rows=800, n_features=10, seed=0):
+    """Make a target that depends on two features only."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n_rows, n_features))
+    return X, X[:, 0] + np.sin(2 * X[:, 1]) + 0.1 * rng.normal(size=n_rows)

@@ -1,13 +1,15 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from sklearn.preprocessing import StandardScaler
 
-from skdropml.metric.dropout import RULES
-from tests.metric.data import hidden_classes, learner
+from skdropml._metric.dropout import RULES
+from skdropml._metric.supervision.constraints import best_threshold
+from tests.metric.data import digits, error, hidden_classes, learner
 
 X, y = hidden_classes(1000)
 SETTINGS = [
-    *({"dropout": rule} for rule in ["auto", *sorted(RULES)]),
+    *({"dropout": rule} for rule in ["auto", *filter(None, RULES)]),
     {"hidden_layer_sizes": (32,)},
     {"early_stopping": True},
 ]
@@ -72,3 +74,35 @@ def test_other_training_removes_the_threshold():
         model.fit_triplets(X, [[0, 1, 99]])
     assert model.threshold_ > 0
     assert not hasattr(model.partial_fit(X, y), "threshold_")
+
+
+def test_quadruplets_of_new_rows_are_ordered():
+    def quadruplets(low, high):
+        listed = triplets(low, high)
+        return np.column_stack([listed[:, :2], np.roll(listed[:, ::2], 1, axis=0)])
+
+    model, test = learner().fit_quadruplets(X, quadruplets(0, 700)), X[quadruplets(700, 1000)]
+    assert np.mean(model.pair_distance(test[:, :2]) < model.pair_distance(test[:, 2:])) > 0.88
+
+
+@pytest.mark.parametrize("count", [1, 5, 20])
+def test_a_few_triplets_do_no_harm(count, rng):
+    data = X, y, *_ = digits()
+    i, j, k = rng.integers(len(y), size=(3, 1000))
+    listed = np.column_stack([i, j, k])[(y[i] == y[j]) & (y[i] != y[k])]
+    model = learner().fit_triplets(X, listed[:count])
+    assert error(model, *data) <= 1.1 * error(StandardScaler().fit(X), *data)
+
+
+def test_the_threshold_holds_for_new_pairs_where_training_overfits(rng):
+    X = np.repeat(rng.normal(size=(600, 100)), 2, axis=0) + 1.2 * rng.normal(size=(1200, 100))
+    firsts = np.arange(0, 600, 2)
+    listed = np.vstack(
+        [np.column_stack([firsts, (firsts + step) % 600]) for step in (1, 3, 5, 7, 9)]
+    )
+    similar = np.arange(1500) < 300
+    model = learner().fit_pairs(X, listed, similar)
+    distances = model.pair_distance(X[listed + 600])
+    best = best_threshold(distances, similar)
+    recalls = [np.mean(distances[similar] < limit) for limit in (model.threshold_, best)]
+    assert recalls[0] == pytest.approx(recalls[1], abs=0.12)

@@ -6,8 +6,16 @@ from scipy.spatial.distance import cdist
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.neighbors import NearestNeighbors
 
-from skdropml.metric.dropout import RULES
-from tests.metric.data import assert_valid, digits, error, halves, hidden_classes, learner
+from skdropml._metric.dropout import RULES
+from tests.metric.data import (
+    assert_valid,
+    digits,
+    error,
+    halves,
+    hidden_classes,
+    identities,
+    learner,
+)
 
 BOTH_SOLVERS = pytest.mark.parametrize("solver", ["factored", "projected"])
 
@@ -15,7 +23,7 @@ BOTH_SOLVERS = pytest.mark.parametrize("solver", ["factored", "projected"])
 @pytest.mark.parametrize(
     "parameters",
     [
-        *({"dropout": rule} for rule in ["auto", None, *sorted(RULES)]),
+        *({"dropout": rule} for rule in ["auto", None, *filter(None, RULES)]),
         {"loss": "hinge"},
         {"loss": "hinge", "solver": "projected"},
         {"loss": "softmax", "solver": "projected"},
@@ -62,11 +70,10 @@ def test_correlated_features(rng):
     assert error(learner().fit(*data[:2]), *data) < 1.3 * best < 0.5 * error(None, *data)
 
 
-def test_thousands_of_classes_of_two_rows(rng):
-    y = np.arange(8000) // 2
-    X = np.hstack([rng.normal(size=(4000, 8))[y], np.zeros((8000, 8))])
-    X = (X + rng.normal(size=X.shape) * np.repeat([0.1, 2], 8)) @ rng.normal(size=(16, 16))
-    assert learner().fit(X[:6000], y[:6000]).score(X[6000:], y[6000:]) > 0.9
+@pytest.mark.parametrize("n_rows", [6000, 66_000])
+def test_thousands_of_sorted_classes_of_two_rows(n_rows):
+    X, y = identities(n_rows // 2 + 1000)
+    assert learner().fit(X[:n_rows], y[:n_rows]).score(X[n_rows:], y[n_rows:]) > 0.95
 
 
 def test_very_uneven_classes(rng):
@@ -107,6 +114,7 @@ def test_the_type_of_the_labels_does_not_matter():
         pd.Series(names),
         10.0 - y,
         y.astype(object),
+        np.array(list(y), object),
     ):
         assert_array_equal(learner().fit(X, labels).components_, expected)
     assert_array_equal(learner().fit(X, y > 1).components_, learner().fit(X, y // 2).components_)
@@ -115,7 +123,10 @@ def test_the_type_of_the_labels_does_not_matter():
 @pytest.mark.parametrize(
     ("y", "message"),
     [
-        (np.linspace(0, 1, 6), "continuous"),
+        (np.full(6, 0.5), "varies"),
+        ([np.nan, "a", "a", "b", "b", "b"], "missing"),
+        (["1", 1, "1", 1, 2, 2], "mixes"),
+        (np.ma.masked_equal([0, 0, 1, 1, 1, 9], 9), "masked"),
         (np.zeros(6), "one class"),
         (np.arange(6), "Every label"),
         ([0, 0, 1, 1, 1, np.nan], "NaN"),
@@ -147,20 +158,20 @@ def test_settings_that_make_no_sense(parameters, message):
         learner(**parameters).fit(*hidden_classes(40))
 
 
-def test_dropout_helps_where_rows_are_few_and_is_off_where_they_are_many():
+def test_dropout_is_chosen_where_it_helps_and_not_where_each_feature_counts(rng):
     X, y, *test = digits()
     parts = [(X[start::9], y[start::9]) for start in range(9)]
     errors = [[error(learner(dropout=d).fit(*p), *p, *test) for p in parts] for d in ("auto", None)]
     assert np.mean(errors[0]) < np.mean(errors[1])
-    assert learner().fit(*parts[0]).dropout_ == "units"
-    assert learner(max_iter=1).fit(*hidden_classes(5000)).dropout_ is None
+    X = rng.normal(size=(3000, 6))
+    assert learner().fit(X, X[:, :3].prod(axis=1) > 0).dropout_ is None
 
 
 def test_all_views_of_the_metric_agree():
     X, y = hidden_classes(100)
     model = learner(5).fit(X, y)
     expected = cdist(X, X, "mahalanobis", VI=model.get_mahalanobis_matrix())
-    assert_allclose(model.transform(X), X @ model.components_.T)
+    assert_allclose(model.transform(X), (X - X.mean(axis=0)) @ model.components_.T, atol=1e-12)
     assert_allclose(model.pair_distance(X[[[0, 1], [2, 3]]]), expected[[0, 2], [1, 3]])
     assert model.get_metric()(X[0], X[1], squared=True) == pytest.approx(expected[0, 1] ** 2)
     np.fill_diagonal(expected, np.inf)
@@ -177,10 +188,11 @@ def test_an_initial_map_is_taken_up_to_scale(rng):
 def test_early_stopping_restores_the_best_state(solver, rng):
     X, seen = rng.normal(size=(200, 30)), []
     model = learner(solver=solver, early_stopping=True, max_iter=10, tol=0)
-    model.set_params(callback=lambda m: seen.append(m.components_), batch_size=90)
+    model.set_params(callback=lambda m: seen.append(m.get_mahalanobis_matrix()), batch_size=90)
     model.fit(X, rng.integers(2, size=200))
     assert len(model.validation_curve_) == len(seen)
-    assert_array_equal(model.components_, seen[np.argmin(model.validation_curve_)])
+    best = seen[np.argmin(model.validation_curve_)]
+    assert_allclose(model.get_mahalanobis_matrix(), best, atol=1e-12)
 
 
 def test_warm_start_callback_and_progress_bar(capsys):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.memory import peak_bytes
 from tests.metric.data import digits, error, halves, learner
@@ -37,3 +37,16 @@ def test_wide_data_gets_a_small_rank_and_no_full_matrix():
     for parameters in {"solver": "projected"}, {"n_components": 30000}:
         with pytest.raises(ValueError, match="n_components"):
             learner(**parameters).fit(X, y)
+
+
+def test_the_trace_rule_on_wide_sparse_rows():
+    model = learner(4, dropout="trace", dropout_rate=0.1, solver="factored", max_iter=2)
+    assert model.fit(*documents(40, 2100)).components_.any()
+
+
+def test_wide_sparse_rows_are_centred_too():
+    X, y = documents(60, 2100)
+    model = learner(4, max_iter=2).fit(X, y)
+    assert_allclose(
+        model.transform(X), (X.toarray() - X.mean(axis=0)) @ model.components_.T, atol=1e-9
+    )

@@ -5,7 +5,8 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_array_equal
 
-from skdropml.metric.reservoir import Reservoir
+from skdropml._common.persistence import pack
+from skdropml._metric.reservoir import Reservoir
 from tests.memory import peak_bytes
 from tests.metric.data import assert_valid, error, halves, hidden_classes, learner
 
@@ -28,7 +29,7 @@ def test_the_reservoir_is_bounded_balanced_and_free_of_repeats(rng):
     X, y = rng.normal(size=(1000, 2)), np.repeat([0, 1, 2], [5, 900, 95])
     reservoir = Reservoir.of(X[:1], y[:1])
     for chunk in np.split(np.tile(np.arange(1000), 2), 40):
-        reservoir = reservoir.extended(Reservoir.of(X[chunk], y[chunk]), 65)
+        reservoir = reservoir.extended(Reservoir.of(X[chunk], y[chunk]), 65, True)
     assert_array_equal(reservoir.X, X[np.r_[:5, 875:905, 970:1000]])
     assert list(np.bincount(reservoir.y)) == [5, 30, 30]
 
@@ -39,11 +40,12 @@ def test_single_rows_reach_a_large_reservoir_as_a_chunk_would(is_wide):
     if is_wide:
         X = sp.hstack([sp.csr_array(X), sp.csr_array((704, 3000))], format="csr")
     singly, whole = (learner(3, memory_size=640).partial_fit(X[:640], y[:640]) for _ in range(2))
+    n_steps = whole.n_steps_
     for row in range(640, 704):
         singly = pickle.loads(pickle.dumps(singly)).partial_fit(X[[row]], y[[row]])
     whole.partial_fit(X[640:], y[640:])
-    assert singly.n_steps_ == whole.n_steps_ == 41
-    np.testing.assert_equal(singly._reservoir, whole._reservoir)
+    assert singly.n_steps_ == whole.n_steps_ == n_steps + 1
+    np.testing.assert_equal(pack(singly._state.reservoir), pack(whole._state.reservoir))
 
 
 def test_a_stream_may_reuse_its_buffers():
@@ -89,3 +91,20 @@ def test_a_fitted_model_goes_on_as_a_stream():
 def test_labels_may_not_change_their_kind():
     with pytest.raises(ValueError, match="strings and numbers"):
         learner().partial_fit([[0.0]], [1]).partial_fit([[1.0]], ["a"])
+
+
+def test_a_useless_column_that_wakes_up_late():
+    X, y = hidden_classes(9000)
+    X[:, -1] *= np.where(np.arange(9000) < 5000, 0, 10_000)
+    model = learner()
+    for chunk in np.split(np.arange(8000), 16):
+        model.partial_fit(X[chunk], y[chunk])
+    data = halves(X[7000:], y[7000:])
+    assert error(model, *data) < 1.2 * error(learner().fit(X[:8000], y[:8000]), *data)
+
+
+def test_a_row_after_very_many_classes_copies_none_of_them(rng):
+    model = learner(memory_size=1000).partial_fit(rng.normal(size=(1000, 4)), np.arange(1000) // 2)
+    model.classes_ = np.arange(100_000)
+    assert peak_bytes(lambda: model.partial_fit(np.ones((1, 4)), [70_000])) < 200_000
+    assert len(model.partial_fit(np.ones((1, 4)), [-1]).classes_) == 100_001

@@ -1,0 +1,124 @@
+"""The one place where an algorithm's name becomes a solver, and rows become chunks."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+import scipy.sparse as sp
+from sklearn import get_config
+from sklearn.exceptions import ConvergenceWarning
+
+from skdropml._coding.atoms import Atoms
+from skdropml._coding.codes import Codes, split_signs
+from skdropml._coding.settings import PROXIMAL, PURSUITS, Settings
+from skdropml._coding.solvers.active_set import ActiveSetSolver
+from skdropml._coding.solvers.batched_pursuit import BatchedPursuitSolver
+from skdropml._coding.solvers.proximal import ProximalSolver, ThresholdSolver
+from skdropml._common.arrays import Rows, as_floats, float_dtype, is_on_host, take_rows, zeros
+from skdropml._common.batches import slices_of
+from skdropml._common.parallel.threads import (
+    WORK_PER_THREAD,
+    Workers,
+    rows_per_piece,
+    rows_per_product,
+)
+from skdropml._common.validation import require_memory
+
+Result = TypeVar("Result")
+
+# Entries of a chunk's largest array.
+_HOST_CHUNK = 2**19
+_DEVICE_CHUNK = 2**28
+
+
+class Solver(Protocol):
+    """What each family of algorithms provides."""
+
+    def solve(self, X: Rows, workers: Workers) -> Codes:
+        """Code a chunk of floats, and refuse values that are not allowed."""
+
+
+def _make_solver(atoms: Atoms, settings: Settings, workers: Workers, n_rows: int | None) -> Solver:
+    if settings.algorithm == "threshold":
+        return ThresholdSolver(atoms, settings)
+    # With no penalty at all, proximal gradient would not find the least L1 norm.
+    is_proximal = settings.algorithm in PROXIMAL and (settings.alpha or settings.l2_penalty)
+    if is_on_host(atoms.unit) and not is_proximal:
+        return ActiveSetSolver(atoms, settings, workers, n_rows)
+    if settings.algorithm in PURSUITS:
+        return BatchedPursuitSolver(atoms, settings)
+    return ProximalSolver(atoms, settings)
+
+
+class Encoder:
+    """A dictionary, ready to code ``n_rows`` rows in all, or for ``None`` any number."""
+
+    def __init__(
+        self, atoms: Atoms, settings: Settings, workers: Workers, n_rows: int | None = None
+    ) -> None:
+        self.atoms, self.settings = atoms, settings
+        self.solver = _make_solver(atoms, settings, workers, n_rows)
+
+    def map_chunks(
+        self, function: Callable[[slice, Rows], Result], X: Rows, workers: Workers
+    ) -> list[Result]:
+        """Call a function with the position and the floats of each chunk of ``X``."""
+        chunks = slices_of(X.shape[0], self._chunk_size(X))
+        workers = workers if is_on_host(X) else workers.alone()
+        return workers.map(lambda rows: function(rows, as_floats(take_rows(X, rows))), chunks)
+
+    def _chunk_size(self, X: Rows) -> int:
+        n_atoms, n_features = self.atoms.shape
+        if not is_on_host(X):
+            return _DEVICE_CHUNK // (4 * n_atoms + n_features * max(self.settings.n_nonzero, 4))
+        if self.settings.algorithm == "threshold":
+            return rows_per_product(X.shape[0], n_features, n_atoms)
+        if self.settings.algorithm in PROXIMAL:
+            return max(_HOST_CHUNK // (16 * max(n_atoms, n_features)), 64)  # to stay in the cache
+        worth_a_thread = 2 * WORK_PER_THREAD // ((n_atoms + 64) * (n_features + 256))
+        largest = min(_HOST_CHUNK // max(n_atoms, n_features), max(512, 16 * worth_a_thread))
+        largest = max(largest, min(64, 16 * _HOST_CHUNK // n_features))
+        return rows_per_piece(X.shape[0], max(worth_a_thread, 16), largest)
+
+    def encode(self, X: Rows, workers: Workers, *, split_sign: bool, sparse_output: bool) -> Rows:
+        """Code all rows. Warn once if the iteration limit has cut some short."""
+        shape = X.shape[0], self.atoms.shape[0] * (2 if split_sign else 1)
+        out = None if sparse_output else _dense_output(shape, X)
+        if sparse_output and not is_on_host(X):
+            raise ValueError("sparse_output=True needs NumPy or SciPy input.")
+
+        def code(rows: slice, chunk: Rows) -> tuple[int, Any]:
+            codes = self.solver.solve(chunk, workers)
+            if split_sign:
+                codes = split_signs(codes)
+            return codes.n_unconverged, codes.to_csr() if out is None else codes.write_to(out, rows)
+
+        counts, parts = zip(*self.map_chunks(code, X, workers), strict=True)
+        warn_if_unconverged(sum(counts), self.settings)
+        if out is not None:
+            return out
+        return sparse_class()(sp.vstack(parts, format="csr"))
+
+
+def sparse_class() -> type:
+    """Get the class of CSR output that scikit-learn is configured for."""
+    return sp.csr_array if get_config().get("sparse_interface") == "sparray" else sp.csr_matrix
+
+
+def _dense_output(shape: tuple[int, int], like: Rows) -> Rows:
+    if is_on_host(like) and shape[0] * shape[1] > 2**27:
+        n_bytes = shape[0] * shape[1] * float_dtype(like).itemsize
+        require_memory(n_bytes, f"Dense codes of shape {shape}", "Use sparse_output=True.")
+    return zeros(shape, like)
+
+
+def warn_if_unconverged(n_rows: int, settings: Settings) -> None:
+    """Warn of rows whose codes are not optimal."""
+    if n_rows:
+        warnings.warn(
+            f"'{settings.algorithm}' reached its limit of {settings.max_iter} iterations on "
+            f"{n_rows} rows, whose codes are not optimal. Raise transform_max_iter "
+            "(max_iter in sparse_encode).",
+            ConvergenceWarning,
+            stacklevel=7,
+        )

@@ -1,0 +1,156 @@
+"""Moves that change a row's support and keep its coefficients optimal on it."""
+
+import numpy as np
+
+from skdropml._coding.kernels import cholesky
+from skdropml._coding.kernels.products import distance_from_mixture, observed_overlap
+from skdropml._coding.kernels.state import Problem, Support
+from skdropml._common.compile.jit import subroutine
+from skdropml._common.compile.simd import (
+    LINE,
+    add_lanes,
+    any_lane,
+    argmax,
+    keep_lanes,
+    lane_of,
+    load_line,
+    maximum,
+    store,
+    where,
+)
+
+# What `admit` returns in place of a size.
+REJECTED = -1
+ILL_CONDITIONED = -2
+BARELY_SEEN = -3
+
+# A pivot within this multiple of its own rounding error is zero.
+_DEPENDENT_PIVOT = 4.0
+
+
+@subroutine
+def rounding_error(coefs: np.ndarray, size: int, norm: float, epsilon: float) -> float:
+    """Estimate the error of a computed correlation. Anything smaller counts as zero."""
+    magnitude = norm
+    for start in range(0, size, LINE):
+        line = keep_lanes(load_line(coefs, start), 0, size - start)
+        magnitude += add_lanes(maximum(line, 0.0 - line))
+    return 4.0 * epsilon * magnitude
+
+
+@subroutine
+def measure_overlaps(
+    problem: Problem, observed: np.ndarray, support: Support, size: int, atom: int
+) -> float:
+    """Fill in the overlaps of ``atom`` with the support, and with itself after them.
+
+    Return its product with the reconstruction.
+    """
+    gram, atoms, overlaps = problem.gram, support.atoms, support.overlaps
+    atoms[size] = atom
+    support.coefs[size] = 0.0
+    product = 0.0
+    for i in range(size + 1):
+        if gram.shape[0] > 0:
+            overlaps[i] = gram[atoms[i], atom]
+        else:
+            overlaps[i] = observed_overlap(problem.atoms, observed, atoms[i], atom)
+        product += overlaps[i] * support.coefs[i]
+    return product
+
+
+@subroutine
+def first_to_vanish(support: Support, size: int, sign: float, length: float) -> tuple[int, float]:
+    """Find the first coefficient that a step of ``-sign * length * direction`` takes to zero.
+
+    Return its position and the step's length up to there, or -1 and the whole length.
+    """
+    position = -1
+    for start in range(0, size, LINE):
+        signs = keep_lanes(load_line(support.signs, start), 0, size - start)
+        rates = sign * signs * load_line(support.direction, start)
+        rooms = maximum(signs * load_line(support.coefs, start), 0.0)
+        if any_lane(rates * length > rooms):
+            lane = argmax(maximum(rates / rooms, 0.0))
+            position, length = start + lane, lane_of(rooms / rates, lane)
+    return position, length
+
+
+@subroutine
+def move(support: Support, size: int, step: float, leaving: int, keep_signs: bool) -> int:
+    """Step against the direction, and drop the atom at ``leaving`` unless that is -1."""
+    for start in range(0, size, LINE):
+        coefs = keep_lanes(load_line(support.coefs, start), 0, size - start)
+        coefs = coefs - step * load_line(support.direction, start)
+        if keep_signs:
+            # Where several reach zero together, rounding would carry some across it.
+            coefs = where(coefs * load_line(support.signs, start) > 0.0, coefs, 0.0)
+        store(support.coefs, start, coefs)
+    if leaving < 0:
+        return size
+    cholesky.delete(support, size, leaving)
+    for i in range(leaving, size - 1):
+        support.atoms[i] = support.atoms[i + 1]
+        support.coefs[i] = support.coefs[i + 1]
+        support.signs[i] = support.signs[i + 1]
+        support.overlaps[i] = support.overlaps[i + 1]
+    return size - 1
+
+
+@subroutine
+def admit(
+    problem: Problem,
+    support: Support,
+    size: int,
+    sign: float,
+    violation: float,
+    noise: float,
+    keep_signs: bool,
+    min_seen: float,
+) -> int:
+    """Bring in the atom whose overlaps were last measured, and return the new size.
+
+    Its coefficient grows from zero while the others make up for it, until its violation of
+    optimality is used up. With ``keep_signs``, an atom that reaches zero on the way leaves.
+    An atom in the span of the support changes no correlation as it grows, so it can only
+    come in by such an exchange. What the atom adds to that span must have at least the share
+    ``min_seen`` of its squared norm on the observed features.
+    """
+    atom = support.atoms[size]
+    energy = support.overlaps[size] + problem.l2[atom]
+    grown = 0.0
+    while True:
+        pivot = energy - cholesky.solve(support, size)
+        leverage = 1.0
+        for start in range(0, size, LINE):
+            line = load_line(support.direction, start)
+            leverage += add_lanes(line * line)
+        if min_seen and pivot < min_seen * leverage * (size + 1) and grown == 0.0:
+            whole = distance_from_mixture(
+                problem.atoms, atom, support.atoms, support.direction, size
+            )
+            if pivot < min_seen * whole:
+                return BARELY_SEEN
+        pivot_error = problem.epsilon * leverage * energy
+        dependent = size == problem.max_size or pivot <= _DEPENDENT_PIVOT * pivot_error
+        pivot = max(pivot, pivot_error)
+        leaving, length = -1, violation / pivot
+        if keep_signs:
+            leaving, length = first_to_vanish(support, size, sign, length)
+        is_fragile = pivot < problem.min_pivot * leverage
+        if is_fragile and (leaving < 0 or problem.l1.itemsize == 4):
+            return ILL_CONDITIONED
+        if dependent and grown == 0.0:
+            has_room = keep_signs and size < problem.max_size
+            if violation < noise * np.sqrt(leverage) or (leaving < 0 and not has_room):
+                return REJECTED
+        size = move(support, size, sign * length, leaving, keep_signs)
+        grown += length
+        if leaving < 0:
+            break
+        violation = max(violation - length * pivot, 0.0)
+    cholesky.extend(support, size, pivot)
+    support.atoms[size] = atom
+    support.coefs[size] = sign * grown
+    support.signs[size] = sign
+    return size + 1

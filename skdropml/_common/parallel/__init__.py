@@ -1,0 +1,1 @@
+"""Threads, and the limit on BLAS while they run."""

@@ -1,0 +1,137 @@
+"""Choosing the knots, the dropout rate and the blend by held-out evidence."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from skdropml._common.arrays import is_on_host
+from skdropml._common.parallel.threads import Workers
+from skdropml._metric.config import Config
+from skdropml._metric.dropout import Dropout
+from skdropml._metric.losses import Loss
+from skdropml._metric.model import Model, Source
+from skdropml._metric.plan import Plan
+from skdropml._metric.solvers.base import Objective
+from skdropml._metric.supervision.constraints import Constraints, best_threshold
+from skdropml._metric.trials import N_FOLDS, Evidence, Trial, run_trial
+from skdropml._metric.voting import MOST_NEIGHBORS
+
+# Shares of the standardised metric. Neither end is reached, so M keeps its full rank.
+_BLENDS = np.array([0.001, 0.05, 0.2, 0.5, 0.8, 0.97])
+# Choices are judged on few neighbours, as a nearest-neighbour classifier would use them.
+_JUDGED_NEIGHBORS = 48
+_TOLERATED_LOSS = 0.25  # summed over all held-out items
+_FEWEST_ITEMS = 4 * N_FOLDS
+# Rivals are compared on as many folds as it takes to hold out about so many items.
+_ENOUGH_HELD_OUT = 500
+
+
+class Choice(NamedTuple):
+    """What the evidence says. Distances are for a total variance of one."""
+
+    source: int  # its place among those offered
+    dropout: Dropout
+    blend: float = float(_BLENDS[-1])
+    members: Sequence[Trial] = ()
+    temperature: float | None = None
+    threshold: float | None = None
+
+
+@dataclass
+class Selection:
+    """Runs the trials that the automatic settings need, each at most once."""
+
+    sources: list[Source]  # one converted subset, in columns from the simplest up
+    config: Config
+    loss: Loss
+    rng: np.random.Generator
+    workers: Workers
+    _trials: dict[tuple[int, float, int], Trial] = field(default_factory=dict)
+
+    def choose(self) -> Choice:
+        """Pick the columns, then the rate, and then the blend."""
+        config, supervision = self.config, self.sources[0].supervision
+        size, is_averaged = supervision.size, config.averages(len(self.sources[0].features.mean))
+        has_pairs = isinstance(supervision, Constraints) and supervision.is_similar is not None
+        if size < _FEWEST_ITEMS or config.max_iter == 0:
+            return Choice(0, self._dropout(self._rates(0)[0]))
+        self._order, self._seed = supervision.dealing_order(self.rng), int(self.rng.integers(2**32))
+        n_folds = min(-(-N_FOLDS * _ENOUGH_HELD_OUT // size), N_FOLDS)
+        rivals = [(source, self._rates(source)[0]) for source in range(len(self.sources))]
+        source = self._best(rivals, n_folds)[0]
+        rates = self._rates(source)
+        if Plan.of(config, size).n_steps > 1000 and config.hidden_layer_sizes:
+            rates = rates[len(rates) // 2 :][:1]  # A short trial says little about so long a run.
+        rate = self._best([(source, rate) for rate in rates[:: 1 if n_folds > 2 else 2]], n_folds)[
+            1
+        ]
+        choice = Choice(source, self._dropout(rate))
+        if not (is_averaged or has_pairs):
+            return choice
+        members = self._run([(source, rate)], N_FOLDS)[0]
+        blend = _choose_blend(self._losses(members)) if is_averaged else 0.0
+        evidence = Evidence.join([trial.evidence for trial in members])
+        choice = choice._replace(blend=blend, members=members)
+        if not has_pairs:
+            return choice._replace(temperature=evidence.judge(blend, MOST_NEIGHBORS)[0])
+        learned, standardized, is_similar = np.concatenate([trial.pairs for trial in members]).T
+        distances = np.sqrt((1 - blend) * learned + blend * standardized)
+        return choice._replace(threshold=best_threshold(distances, is_similar > 0))
+
+    def _dropout(self, rate: float) -> Dropout:
+        is_off = self.config.dropout == "auto" and self.config.dropout_rate is None and not rate
+        return Dropout() if is_off else self.config.rule(rate)
+
+    def _rates(self, source: int) -> list[float]:
+        config, columns = self.config, self.sources[source]
+        if config.dropout is None or config.dropout_rate is not None:
+            return [float(config.dropout_rate or 0) if config.dropout else 0.0]
+        if config.dropout == "auto":
+            return [0.0, *config.rule.grid[1:]]
+        if config.rule.rate_is != "threshold":
+            return list(config.rule.grid)
+        plan, n_columns = Plan.of(config, columns.supervision.size), len(columns.features.scale)
+        start = Model.start(
+            columns, config, plan, n_columns, np.random.default_rng(0), self.workers
+        )
+        return [rate * start.entry_step(plan) for rate in config.rule.grid]
+
+    def _run(self, rivals: list[tuple[int, float]], n_folds: int) -> list[list[Trial]]:
+        def run(key: tuple[int, float, int]) -> Trial:
+            source, rate, fold = key
+            objective = Objective(self.loss, self._dropout(rate), self.config.l2_penalty)
+            task = self._order, fold, self.config, objective, self._seed, self.workers.alone()
+            return run_trial(self.sources[source], *task)
+
+        keys = [(*rival, fold) for rival, fold in itertools.product(rivals, range(n_folds))]
+        wanted, X = [key for key in keys if key not in self._trials], self.sources[0].supervision.X
+        # The steps of a small table are all Python, which threads would only slow down.
+        is_heavy = X.shape[0] * (X.shape[0] + 40 * X.shape[1]) > 600_000
+        workers = self.workers if is_on_host(X) and is_heavy else self.workers.alone()
+        self._trials.update(zip(wanted, workers.map(run, wanted), strict=True))
+        return [[self._trials[(*rival, fold)] for fold in range(n_folds)] for rival in rivals]
+
+    def _losses(self, trials: list[Trial]) -> np.ndarray:
+        """Sum the held-out items' losses for each blend."""
+        evidence = Evidence.join([trial.evidence for trial in trials])
+        if not len(evidence.learned):
+            return np.zeros(len(_BLENDS))
+        is_averaged = self.config.averages(len(self.sources[0].features.mean))
+        blends = _BLENDS if is_averaged else [0.0]
+        return np.array([evidence.judge(blend, _JUDGED_NEIGHBORS)[1] for blend in blends])
+
+    def _best(self, rivals: list[tuple[int, float]], n_folds: int) -> tuple[int, float]:
+        """Find the rival whose held-out loss is least, at its best blend."""
+        if len(rivals) == 1:
+            return rivals[0]
+        return rivals[np.argmin([self._losses(own).min() for own in self._run(rivals, n_folds)])]
+
+
+def _choose_blend(losses: np.ndarray) -> float:
+    """Go as far towards the standardised metric as costs next to nothing. For few items, that is far."""
+    best = int(np.argmin(losses))
+    costs = np.maximum.accumulate(losses[best:]) - losses[best]
+    return float(np.interp(_TOLERATED_LOSS, costs, _BLENDS[best:]))

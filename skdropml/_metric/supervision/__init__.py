@@ -1,0 +1,1 @@
+"""What a metric learns from: classes, continuous targets, and lists of constraints."""
