@@ -11,6 +11,7 @@ from pathlib import Path
 # Each is a function in a module of the suites folder.
 SUITES = {
     "coding": ["lasso", "pursuit", "masked", "calls"],
+    "shapes": ["shapes", "fresh", "penalties", "archetypes"],
     "dictionary": ["learning", "quality"],
     "metric": ["labels", "dropouts", "streams", "text"],
     "constraints": ["constraints"],

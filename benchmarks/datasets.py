@@ -45,6 +45,14 @@ WORKLOADS = {
     "usps": (300, 0.03),
 }
 
+# Pictures of scikit-image that had no part in tuning: the side of a patch, atoms and α.
+FRESH = {
+    "brick": (6, 120, 0.15),
+    "coins": (9, 400, 0.1),
+    "rocket": (11, 700, 0.08),
+    "hubble_deep_field": (14, 1500, 0.1),
+}
+
 
 def available(names, folder):
     """Leave out the sets that OpenML does not have, unless there is a folder."""
@@ -96,6 +104,28 @@ def _patches(side, count=100_000):
     ]
     X = np.vstack(parts).reshape(-1, side * side)
     return X - X.mean(axis=1, keepdims=True)
+
+
+def fresh_patches(name):
+    from skimage import color, data
+
+    image, side = getattr(data, name)() / 255, FRESH[name][0]
+    image = color.rgb2gray(image) if image.ndim == 3 else image
+    X = extract_patches_2d(image, (side, side), max_patches=60_000, random_state=0).reshape(-1, side**2)
+    return normalize((X - X.mean(axis=1, keepdims=True))[np.ptp(X, axis=1) > 0])
+
+
+def optical_densities():
+    """Return the pixels of scikit-image's stained slide, without the white ones."""
+    from skimage import data
+
+    X = -np.log(np.maximum(data.immunohistochemistry().reshape(-1, 3), 1) / 255)
+    return X[X.max(axis=1) > 0.15]
+
+
+def jasper_ridge(folder):
+    X = np.load(folder / "jasper_ridge.npz")["X"].astype(float)
+    return X / X.max()
 
 
 def signals(name, folder):

@@ -16,10 +16,10 @@ from benchmarks.report import best_time, timed
 THREADS = cpu_count()
 
 
-def spams_codes(function, X, D, **keywords):
+def spams_codes(function, X, D, *others, **keywords):
     import spams
 
-    arguments = [np.asfortranarray(np.nan_to_num(X).T), np.asfortranarray(D.T, X.dtype)]
+    arguments = [np.asfortranarray(np.nan_to_num(X).T), np.asfortranarray(D.T, X.dtype), *others]
     if function.endswith("Mask"):
         arguments.append(np.asfortranarray(~np.isnan(X).T))
     seconds, codes = best_time(getattr(spams, function), *arguments, numThreads=THREADS, **keywords)
@@ -33,6 +33,23 @@ def spams_dictionary(X, n_atoms, alpha, n_batches, positive=False):
     settings |= {"posAlpha": positive, "posD": positive, "numThreads": THREADS, "verbose": False}
     seconds, D = timed(spams.trainDL, np.asfortranarray(X.T), **settings)
     return seconds, D.T
+
+
+def spams_group_lasso(X, D, alpha, group_size):
+    import spams
+
+    start = np.zeros((len(D), len(X)), order="F")
+    settings = {"loss": "square", "regul": "group-lasso-l2", "size_group": group_size, "lambda1": alpha}
+    settings |= {"tol": 1e-6, "it0": 10, "max_it": 10_000, "numThreads": THREADS}
+    seconds, codes = timed(spams.fistaFlat, np.asfortranarray(X.T), np.asfortranarray(D.T), start, **settings)
+    return seconds, codes.T
+
+
+def spams_archetypes(X, n_atoms):
+    import spams
+
+    seconds, atoms = timed(spams.archetypalAnalysis, np.asfortranarray(X.T), n_atoms, numThreads=THREADS)
+    return seconds, atoms.T
 
 
 def sklearn_codes(X, D, algorithms, **keywords):

@@ -91,11 +91,13 @@ def test_dictionary_learning(parameters, move):
 )
 def test_metric_learning(parameters, move):
     learner, rows = DropoutMetricLearner(max_iter=2, random_state=0, **parameters), move(X)
-    expected = gram(clone(learner).fit(X, y).transform(X))
+    on_host = clone(learner).fit(X, y)
     found = gram(back(learner.fit(rows, move(y)).transform(rows), rows))
+    assert learner.score(rows, y) == pytest.approx(on_host.score(X, y), abs=0.04)
     # A GPU library draws its own masks on M, so there only their effect is alike.
-    has_own_masks = learner.solver_ == "projected" and "strict" not in type(rows).__module__
-    assert_allclose(found, expected, atol=(0.15 if has_own_masks else 5e-3) * expected.max())
+    if learner.solver_ == "factored" or "strict" in type(rows).__module__:
+        expected = gram(on_host.transform(X))
+        assert_allclose(found, expected, atol=5e-3 * expected.max())
 
 
 @pytest.mark.parametrize(

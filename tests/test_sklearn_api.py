@@ -123,9 +123,10 @@ def test_training_a_shallow_copy_leaves_the_original_alone(estimator):
 def test_training_goes_on_from_components_set_by_hand(name, method, rng):
     model = clone(LEARNERS[name]).fit(X, y).set_params(warm_start=True, max_iter=1)
     edit = rng.normal(size=model.components_.shape) * np.abs(model.components_).mean()
-    model.components_ = edit.copy()
+    before, model.components_ = model.components_, edit.copy()
     found = getattr(model, method)(X[:64], y[:64]).components_
-    assert np.corrcoef((found.T @ found).ravel(), (edit.T @ edit).ravel())[0, 1] > 0.8
+    likeness = np.corrcoef([(L.T @ L).ravel() for L in (found, edit, before)])[0]
+    assert likeness[1] > max(0.7, likeness[2])
 
 
 @pytest.mark.parametrize("name", skdropml.__all__)

@@ -6,6 +6,7 @@ the penalties.
 
 import numpy as np
 
+from skdropml._coding.penalties import Penalty
 from skdropml._common.algebra import unit_rows
 from skdropml._common.arrays import Array, Rows, move_to, namespace, to_numpy, zeros
 from skdropml._common.lazy import lazy
@@ -17,7 +18,7 @@ class Atoms:
     def __init__(self, dictionary: Array, like: Rows) -> None:
         self.given = dictionary
         self.shape: tuple[int, int] = tuple(dictionary.shape)
-        self._like = zeros((0,), like)
+        self.like = zeros((0,), like)
 
     @classmethod
     def of_unit(cls, dictionary: Array) -> "Atoms":
@@ -30,16 +31,34 @@ class Atoms:
         """Start again, in float64 on the host, without the atoms that count as zero here."""
         return Atoms(to_numpy(self.given) * (self.norms > 0)[:, None], np.empty(0))
 
+    def sharing_norms(self, penalty: Penalty) -> "Atoms":
+        """Scale the atoms as far as a penalty allows. Those of a group then have at most unit norm."""
+        shared = Atoms(self.given, self.like)
+        norms = penalty.shared_norms(self.norms)
+        factors = move_to(self.norms / np.where(norms > 0, norms, 1), self.unit, self.unit.dtype)
+        shared._normalised = self.unit * factors[:, None], norms
+        return shared
+
     @lazy
     def unscaled(self) -> Array:
         """The atoms as given, in the library and precision of the data."""
-        return move_to(self.given, self._like, self._like.dtype)
+        return move_to(self.given, self.like, self.like.dtype)
+
+    @lazy
+    def transposed(self) -> np.ndarray:
+        """Those atoms as columns, in the layout that products with sparse rows need."""
+        return np.ascontiguousarray(self.unscaled.T)
+
+    @lazy
+    def gram(self) -> Array:
+        """Their products with each other."""
+        return self.unscaled @ self.unscaled.T
 
     @lazy
     def _normalised(self) -> tuple[Array, np.ndarray]:
-        like, moved = self._like, move_to(self.given, self._like)
-        precise = move_to(moved, like, namespace(like).result_type(moved.dtype, like.dtype))
-        unit, norms = unit_rows(precise)
+        # Atoms from the host are normalised there, since a device may have no float64.
+        like, xp = self.like, namespace(self.given)
+        unit, norms = unit_rows(self.given if self.given.dtype == xp.float64 else self.unscaled)
         norms = to_numpy(norms).astype(np.float64)
         # An atom this faint counts as zero, since its coefficients would overflow.
         precision = namespace(like).finfo(like.dtype)
@@ -71,10 +90,10 @@ class Atoms:
             np.exp(np.log(self.norms[self.norms > 0]).sum() / max((self.norms > 0).sum(), 1))
         )
 
-    def l1_weights(self, alpha: float) -> np.ndarray:
+    def l1_weights(self, alpha: float, weights: np.ndarray | None) -> np.ndarray:
         """Compute each unit atom's L1 penalty."""
         largest = float(namespace(self.unit).finfo(self.unit.dtype).max)
-        return np.minimum(alpha * self.inverse_norms, largest)
+        return np.minimum(alpha * self.inverse_norms * (1 if weights is None else weights), largest)
 
     def l2_weights(self, l2_penalty: float) -> np.ndarray:
         """Compute each unit atom's L2 penalty."""

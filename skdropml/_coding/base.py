@@ -1,18 +1,19 @@
 """The methods that SparseCoder and OnlineDictionaryLearner have in common."""
 
-import operator
+import pickle
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import scipy.sparse as sp
 from array_api_compat import is_array_api_obj
 from sklearn.utils import Tags
 
 from skdropml._coding.atoms import Atoms
 from skdropml._coding.encoder import Encoder, sparse_class
 from skdropml._coding.scoring import hidden_entry_sums, r2_from_sums
-from skdropml._coding.settings import ALGORITHM, ON_MISSING, Settings, resolve_settings
+from skdropml._coding.settings import ALGORITHM, ON_MISSING, Settings
 from skdropml._common.arrays import (
     Array,
     Rows,
@@ -51,6 +52,11 @@ class _Prepared(NamedTuple):
         )
 
 
+def _comparable(value: Any) -> Any:
+    """Freeze a parameter, since the user may change an array or a list in place."""
+    return value if value is None or np.isscalar(value) else pickle.dumps(value)
+
+
 # Kept beside the estimators, so that `transform` does not change them and pickles stay small.
 _PREPARED: "WeakKeyDictionary[BaseCoder, _Prepared]" = WeakKeyDictionary()
 
@@ -63,6 +69,10 @@ class BaseCoder(Transformer):
         "transform_alpha": [NON_NEGATIVE, None],
         "transform_n_nonzero_coefs": [COUNT, None],
         "transform_max_error": [NON_NEGATIVE, None],
+        "transform_max_l1": [NON_NEGATIVE, None],
+        "penalty_weights": ["array-like", None],
+        "groups": ["array-like", None],
+        "sum_to_one": ["boolean"],
         "transform_max_iter": [COUNT_OR_ZERO],
         "l2_penalty": [NON_NEGATIVE],
         "positive_code": ["boolean"],
@@ -78,6 +88,10 @@ class BaseCoder(Transformer):
     transform_alpha: float | None
     transform_n_nonzero_coefs: int | None
     transform_max_error: float | None
+    transform_max_l1: float | None
+    penalty_weights: Any
+    groups: Any
+    sum_to_one: bool
     transform_max_iter: int
     l2_penalty: float
     positive_code: bool
@@ -93,19 +107,9 @@ class BaseCoder(Transformer):
     def _transform_settings(self, shape: tuple[int, int]) -> Settings:
         raise NotImplementedError
 
-    def _resolve(self, shape: tuple[int, int], **choices: Any) -> Settings:
-        """Make settings from the ``transform_*`` parameters, except where chosen otherwise."""
-        parameters: dict[str, Any] = {
-            "algorithm": self.transform_algorithm,
-            "alpha": self.transform_alpha,
-            "n_nonzero": self.transform_n_nonzero_coefs,
-            "max_error": self.transform_max_error,
-            "max_iter": self.transform_max_iter,
-            "l2_penalty": self.l2_penalty,
-            "positive": self.positive_code,
-            "on_missing": self.on_missing,
-        }
-        return resolve_settings(shape, **parameters | choices)
+    def _options(self) -> dict[str, Any]:
+        """Get the parameters of coding."""
+        return {name: getattr(self, name) for name in BaseCoder._parameter_constraints}
 
     def _checked_dictionary(self, n_features: int) -> Array:
         if (dictionary := self._given_dictionary()) is not None:
@@ -115,18 +119,23 @@ class BaseCoder(Transformer):
 
     def _prepare(self, X: Rows) -> tuple[Atoms, Settings]:
         """Check the dictionary, and settle valid parameters, for coding rows like ``X``."""
+        atoms = self._atoms(X)
+        return atoms, self._transform_settings(atoms.shape)
+
+    def _atoms(self, X: Rows) -> Atoms:
         dictionary = self._checked_dictionary(X.shape[1])
         if dictionary.shape[1] != X.shape[1]:
             raise ValueError(
                 "Dictionary and X have different numbers of features: "
                 f"dictionary.shape is {tuple(dictionary.shape)}, X.shape is {tuple(X.shape)}."
             )
-        return Atoms(dictionary, X), self._transform_settings(tuple(dictionary.shape))
+        return Atoms(dictionary, X)
 
     def _encoder(self, X: Rows, workers: Workers) -> Encoder:
         """Get the last call's encoder if nothing has changed, or else make one."""
         given = self._given_dictionary()
-        values = operator.attrgetter(*self._coding_attributes)(self)
+        given = given.toarray() if sp.issparse(given) else given
+        values = [_comparable(getattr(self, name)) for name in self._coding_attributes]
         parameters = (float_dtype(X), X.shape[1], given is None, *map(type, values), *values)
         can_keep = is_on_host(X) and (is_on_host(given) or not is_array_api_obj(given))
         kept = _PREPARED.get(self) if can_keep else None

@@ -10,10 +10,15 @@ from sklearn.exceptions import ConvergenceWarning
 
 from skdropml._coding.atoms import Atoms
 from skdropml._coding.codes import Codes, split_signs
+from skdropml._coding.penalties import GroupPenalty, Penalty
 from skdropml._coding.settings import PROXIMAL, PURSUITS, Settings
-from skdropml._coding.solvers.active_set import ActiveSetSolver
+from skdropml._coding.signals import Signals
 from skdropml._coding.solvers.batched_pursuit import BatchedPursuitSolver
+from skdropml._coding.solvers.exact import ExactSolver
+from skdropml._coding.solvers.group_lasso import GroupLassoSolver
+from skdropml._coding.solvers.group_pursuit import GroupPursuitSolver
 from skdropml._coding.solvers.proximal import ProximalSolver, ThresholdSolver
+from skdropml._coding.solvers.simplex import SimplexSolver
 from skdropml._common.arrays import Rows, as_floats, float_dtype, is_on_host, take_rows, zeros
 from skdropml._common.batches import slices_of
 from skdropml._common.parallel.threads import (
@@ -34,20 +39,32 @@ _DEVICE_CHUNK = 2**28
 class Solver(Protocol):
     """What each family of algorithms provides."""
 
-    def solve(self, X: Rows, workers: Workers) -> Codes:
-        """Code a chunk of floats, and refuse values that are not allowed."""
+    def solve(self, signals: Signals, workers: Workers) -> Codes:
+        """Code a chunk."""
 
 
 def _make_solver(atoms: Atoms, settings: Settings, workers: Workers, n_rows: int | None) -> Solver:
-    if settings.algorithm == "threshold":
+    algorithm, penalty = settings.algorithm, settings.penalty
+    is_pursuit, is_on_cpu = algorithm in PURSUITS, is_on_host(atoms.like)
+    if not is_on_cpu and (settings.bound or (is_pursuit and isinstance(penalty, GroupPenalty))):
+        raise ValueError(
+            f"'{algorithm}' with {settings.bound or 'groups'} runs only on NumPy arrays. Move the "
+            "data to the host."
+        )
+    if algorithm == "threshold":
         return ThresholdSolver(atoms, settings)
+    if not is_on_cpu:
+        return (BatchedPursuitSolver if is_pursuit else ProximalSolver)(atoms, settings)
     # With no penalty at all, proximal gradient would not find the least L1 norm.
-    is_proximal = settings.algorithm in PROXIMAL and (settings.alpha or settings.l2_penalty)
-    if is_on_host(atoms.unit) and not is_proximal:
-        return ActiveSetSolver(atoms, settings, workers, n_rows)
-    if settings.algorithm in PURSUITS:
-        return BatchedPursuitSolver(atoms, settings)
-    return ProximalSolver(atoms, settings)
+    if algorithm in PROXIMAL and (penalty.alpha or penalty.l2):
+        return ProximalSolver(atoms, settings)
+    if isinstance(penalty, GroupPenalty):
+        if is_pursuit:
+            return GroupPursuitSolver(atoms, settings, penalty.groups)
+        return GroupLassoSolver(atoms, settings, penalty)
+    if type(penalty) is not Penalty:
+        return ProximalSolver(atoms, settings)  # It takes any penalty.
+    return (SimplexSolver if settings.sum_to_one else ExactSolver)(atoms, settings, workers, n_rows)
 
 
 class Encoder:
@@ -58,6 +75,12 @@ class Encoder:
     ) -> None:
         self.atoms, self.settings = atoms, settings
         self.solver = _make_solver(atoms, settings, workers, n_rows)
+
+    def signals(self, chunk: Rows, rows: slice = slice(None)) -> Signals:
+        """Check a chunk of floats, which holds these of all the rows."""
+        weights = self.settings.penalty.weights
+        own = weights[rows] if weights is not None and weights.ndim == 2 else None
+        return Signals.of(chunk, self.settings.nan_advice, own)
 
     def map_chunks(
         self, function: Callable[[slice, Rows], Result], X: Rows, workers: Workers
@@ -88,7 +111,7 @@ class Encoder:
             raise ValueError("sparse_output=True needs NumPy or SciPy input.")
 
         def code(rows: slice, chunk: Rows) -> tuple[int, Any]:
-            codes = self.solver.solve(chunk, workers)
+            codes = self.solver.solve(self.signals(chunk, rows), workers)
             if split_sign:
                 codes = split_signs(codes)
             return codes.n_unconverged, codes.to_csr() if out is None else codes.write_to(out, rows)

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.utils import Tags
 
 from skdropml._coding.base import BaseCoder
-from skdropml._coding.settings import Settings
+from skdropml._coding.settings import Settings, resolve_settings
 from skdropml._common.arrays import location
 from skdropml._common.validation import require_finite_rows, validate_rows
 
@@ -19,7 +19,7 @@ class SparseCoder(BaseCoder):
 
     Parameters
     ----------
-    dictionary : array-like of shape (n_components, n_features), default=None
+    dictionary : {array-like, sparse matrix} of shape (n_components, n_features), default=None
         One atom a row, of any norm. ``None`` is the identity.
     transform_algorithm : str, default="auto"
         - ``"lasso"``: the exact minimiser of ½‖x - hD‖² + α‖h‖₁ + ½·l2_penalty·‖h‖².
@@ -29,14 +29,25 @@ class SparseCoder(BaseCoder):
         - ``"ormp"``: the pursuit that takes the atom that lowers the residual most.
         - ``"lars"``: least-angle regression.
         - ``"threshold"``: ``x @ dictionary.T``, soft-thresholded at α.
-        - ``"auto"``: ``"lasso"`` if ``transform_alpha`` is given, else ``"omp"``.
+        - ``"auto"``: ``"lasso"`` if a penalty, weights, groups, an L1 budget or ``sum_to_one``
+          is given, and ``"omp"`` for a count, a lone error bound, or nothing.
     transform_alpha : float, default=None
         The penalty α of the lasso, ISTA, FISTA and thresholding. ``None`` is 1.
     transform_n_nonzero_coefs : int, default=None
         The most atoms that OMP, ORMP and LARS use. ``None`` is a tenth of the features, or
         no limit if ``transform_max_error`` is given.
     transform_max_error : float, default=None
-        OMP and ORMP stop once the residual's norm (not its square) is at most this.
+        OMP and ORMP stop once the residual's norm (not its square) is at most this. The lasso
+        finds the least L1 norm within it. A row that cannot meet it gets its best fit.
+    transform_max_l1 : float, default=None
+        Makes the lasso find the least residual among codes whose L1 norm is at most this.
+    penalty_weights : array-like of shape (n_components,), default=None
+        Each atom's weight in the L1 norm. Zero leaves an atom unpenalised.
+    groups : array-like of shape (n_components,), default=None
+        A label for each atom. The penalty becomes α·Σ‖h_g‖₂ over the groups, and OMP and ORMP
+        admit whole groups, as long as their atoms fit in the count.
+    sum_to_one : bool, default=False
+        Whether codes must be non-negative and sum to one. There is then no penalty α.
     transform_max_iter : int, default=1000
         The most iterations for a row. The lasso's iteration is a pass over the atoms, and
         it may take this many again for every 64 non-zeros. A call in which rows reach the
@@ -80,7 +91,7 @@ class SparseCoder(BaseCoder):
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **BaseCoder._parameter_constraints,
-        "dictionary": ["array-like", None],
+        "dictionary": ["array-like", "sparse matrix", None],
     }
 
     def __init__(
@@ -91,6 +102,10 @@ class SparseCoder(BaseCoder):
         transform_alpha: float | None = None,
         transform_n_nonzero_coefs: int | None = None,
         transform_max_error: float | None = None,
+        transform_max_l1: float | None = None,
+        penalty_weights: Any = None,
+        groups: Any = None,
+        sum_to_one: bool = False,
         transform_max_iter: int = 1000,
         l2_penalty: float = 0.0,
         positive_code: bool = False,
@@ -104,6 +119,10 @@ class SparseCoder(BaseCoder):
         self.transform_alpha = transform_alpha
         self.transform_n_nonzero_coefs = transform_n_nonzero_coefs
         self.transform_max_error = transform_max_error
+        self.transform_max_l1 = transform_max_l1
+        self.penalty_weights = penalty_weights
+        self.groups = groups
+        self.sum_to_one = sum_to_one
         self.transform_max_iter = transform_max_iter
         self.l2_penalty = l2_penalty
         self.positive_code = positive_code
@@ -160,7 +179,7 @@ class SparseCoder(BaseCoder):
         return self.dictionary
 
     def _transform_settings(self, shape: tuple[int, int]) -> Settings:
-        return self._resolve(shape)
+        return resolve_settings(shape, self._options())
 
     @property
     def _n_features_out(self) -> int:

@@ -1,12 +1,16 @@
 """The sparse_encode function."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from skdropml._coding.encoder import Encoder
+from skdropml._coding.atoms import Atoms
+from skdropml._coding.encoder import Encoder, sparse_class
 from skdropml._coding.estimator import SparseCoder
+from skdropml._coding.settings import Settings, resolve_settings
 from skdropml._common.arrays import Rows, is_dask
+from skdropml._common.blocks import map_blocks
 from skdropml._common.parallel.threads import Workers, with_workers
 from skdropml._common.sklearn_private import validate_params
 from skdropml._common.validation import check_rows
@@ -20,6 +24,10 @@ _CODER_NAMES = {
     "n_jobs": "n_jobs",
     "positive": "positive_code",
     "max_error": "transform_max_error",
+    "max_l1": "transform_max_l1",
+    "penalty_weights": "penalty_weights",
+    "groups": "groups",
+    "sum_to_one": "sum_to_one",
     "l2_penalty": "l2_penalty",
     "sparse_output": "sparse_output",
     "on_missing": "on_missing",
@@ -28,7 +36,7 @@ _CODER_NAMES = {
 
 @validate_params(
     {
-        "dictionary": ["array-like"],
+        "dictionary": ["array-like", "sparse matrix"],
         **{ours: SparseCoder._parameter_constraints[its] for ours, its in _CODER_NAMES.items()},
     },
     prefer_skip_nested_validation=True,
@@ -50,6 +58,10 @@ def sparse_encode(
     verbose: int = 0,
     positive: bool = False,
     max_error: float | None = None,
+    max_l1: float | None = None,
+    penalty_weights: Any = None,
+    groups: Any = None,
+    sum_to_one: bool = False,
     l2_penalty: float = 0.0,
     sparse_output: bool = False,
     on_missing: str = "raise",
@@ -63,7 +75,7 @@ def sparse_encode(
     ----------
     X : {array-like, sparse matrix} of shape (n_samples, n_features)
         The rows.
-    dictionary : array-like of shape (n_components, n_features)
+    dictionary : {array-like, sparse matrix} of shape (n_components, n_features)
         One atom a row, of any norm.
     gram, cov : array-like, default=None
         scikit-learn's ``dictionary @ dictionary.T`` and ``dictionary @ X.T``. Their shapes are
@@ -89,7 +101,16 @@ def sparse_encode(
     positive : bool, default=False
         Whether codes must be non-negative.
     max_error : float, default=None
-        OMP and ORMP stop once the residual's norm is at most this.
+        OMP and ORMP stop once the residual's norm is at most this. The lasso finds the least L1
+        norm within it.
+    max_l1 : float, default=None
+        Makes the lasso find the least residual among codes whose L1 norm is at most this.
+    penalty_weights : array-like of shape (n_components,) or (n_samples, n_components), default=None
+        Each atom's weight in the L1 norm, for all rows or for each.
+    groups : array-like of shape (n_components,), default=None
+        A label for each atom, for the group lasso and for pursuits of whole groups.
+    sum_to_one : bool, default=False
+        Whether codes must be non-negative and sum to one.
     l2_penalty : float, default=0.0
         Turns the lasso into the elastic net.
     sparse_output : bool, default=False
@@ -108,12 +129,17 @@ def sparse_encode(
     >>> sparse_encode([[1, 0.2]], [[1, 0], [0, 10]], algorithm="omp", n_nonzero_coefs=1)
     array([[1., 0.]])
     """
+    is_per_row = np.ndim(penalty_weights) == 2
     coder = SparseCoder(
         dictionary,
         transform_algorithm=algorithm,
         transform_alpha=alpha,
         transform_n_nonzero_coefs=n_nonzero_coefs,
         transform_max_error=max_error,
+        transform_max_l1=max_l1,
+        penalty_weights=None if is_per_row else penalty_weights,
+        groups=groups,
+        sum_to_one=sum_to_one,
         transform_max_iter=max_iter,
         l2_penalty=l2_penalty,
         positive_code=positive,
@@ -122,8 +148,9 @@ def sparse_encode(
         n_jobs=n_jobs,
     )
     X = check_rows(X)
-    atoms, settings = coder._prepare(X)
+    atoms, options = coder._atoms(X), coder._options() | {"penalty_weights": penalty_weights}
     n_rows, n_atoms = X.shape[0], atoms.shape[0]
+    settings = resolve_settings(atoms.shape, options, n_rows)
     for name, value, shape in (
         ("gram", gram, (n_atoms, n_atoms)),
         ("cov", cov, (n_atoms, n_rows)),
@@ -131,11 +158,23 @@ def sparse_encode(
     ):
         if value is not None and tuple(np.shape(value)) != shape:
             raise ValueError(f"{name} must have shape {shape}; it has {np.shape(value)}.")
-    if is_dask(X):
+    task = atoms, settings, n_jobs, sparse_output
+    if not is_dask(X):
+        return _encode(task, X)
+    meta = sparse_class()((0, 0)) if sparse_output else None
+    if not is_per_row:
         return coder.set_output(transform="default").transform(X)
+    shared = atoms, replace(settings, penalty=replace(settings.penalty, weights=None)), *task[2:]
+    return map_blocks(_encode, shared, X, n_atoms, meta, per_row=settings.penalty.weights)
+
+
+def _encode(task: tuple[Atoms, Settings, int | None, bool], X: Rows, weights: Any = None) -> Rows:
+    atoms, settings, n_jobs, sparse_output = task
+    if weights is not None:
+        settings = replace(settings, penalty=replace(settings.penalty, weights=weights))
 
     def encode(workers: Workers) -> Rows:
-        encoder = Encoder(atoms, settings, workers, n_rows)
+        encoder = Encoder(atoms, settings, workers, X.shape[0])
         return encoder.encode(X, workers, split_sign=False, sparse_output=sparse_output)
 
     return with_workers(n_jobs, encode)

@@ -3,10 +3,10 @@
 import numpy as np
 
 from skdropml._coding.encoder import Encoder, warn_if_unconverged
-from skdropml._coding.missing import fill_with_zeros
 from skdropml._coding.settings import Settings
 from skdropml._common.arrays import Rows, as_dense_floats, move_to, namespace, to_numpy
 from skdropml._common.parallel.threads import Workers
+from skdropml._common.validation import require_finite
 
 HIDDEN_SHARE = 0.2
 # Rows take turns with this many patterns. A prime does not fall in step with the data.
@@ -36,10 +36,10 @@ def hidden_entry_sums(
 
     def measure(rows: slice, chunk: Rows) -> list[float]:
         chunk = as_dense_floats(chunk)
-        fill_with_zeros(chunk, settings)
+        require_finite(chunk, nan_advice=settings.nan_advice)
         is_hidden = patterns[(first_row + np.arange(rows.start, rows.stop)) % _N_PATTERNS]
         holed = xp.where(move_to(is_hidden, chunk), xp.full_like(chunk, xp.nan), chunk)
-        codes = encoder.solver.solve(holed, workers)
+        codes = encoder.solver.solve(encoder.signals(holed), workers)
         truth = to_numpy(chunk).astype(np.float64)
         is_hidden &= ~np.isnan(truth)
         truth, guess = truth[is_hidden], to_numpy(codes.to_dense() @ dictionary)[is_hidden]

@@ -4,7 +4,7 @@ import array_api_compat
 import numpy as np
 import scipy.sparse as sp
 
-from skdropml._common.arrays import Array, Rows, device, namespace, to_numpy
+from skdropml._common.arrays import Array, Rows, device, move_to, namespace, to_numpy
 
 
 def row_dots(left: Array, right: Array) -> Array:
@@ -24,8 +24,10 @@ def at_least(array: Array, floor: float) -> Array:
     """Raise the entries below ``floor`` to it."""
     if isinstance(array, np.ndarray):
         return array.clip(floor, np.inf)  # NumPy vectorises this, and not a maximum with a scalar.
+    if array_api_compat.is_torch_array(array):
+        return array.clamp(min=floor)
     xp = namespace(array)
-    return xp.maximum(array, xp.asarray(floor, dtype=array.dtype, device=device(array)))
+    return xp.maximum(array, xp.full((), floor, dtype=array.dtype, device=device(array)))
 
 
 def add_in_each_row(matrix: Array, columns: Array, values: Array) -> None:
@@ -65,8 +67,7 @@ def unit_rows(matrix: Array) -> tuple[Array, Array]:
 
 def largest_eigenvalue(symmetric: Array) -> float:
     """Compute the spectral norm of a positive semidefinite matrix."""
-    xp = namespace(symmetric)
-    return float(xp.max(xp.linalg.eigvalsh(symmetric)))
+    return float(np.linalg.eigvalsh(to_numpy(symmetric))[-1])  # Not every GPU can do this.
 
 
 def squared_norm(array: Array) -> Array:
@@ -78,3 +79,10 @@ def squared_norm(array: Array) -> Array:
 def squared_norms(arrays: list[Array]) -> list[float]:
     """Do so for several arrays, and wait for their device only once."""
     return to_numpy(namespace(arrays[0]).stack(list(map(squared_norm, arrays)))).tolist()
+
+
+def product_precision(like: Array) -> float:
+    """Measure the relative error of matrix products on a device. With TF32 it is about 1e-3."""
+    xp, exact = namespace(like), np.random.default_rng(0).uniform(1, 2, (64, 64))
+    identity, matrix = (move_to(part, like, like.dtype) for part in (np.eye(64), exact))
+    return max(float(xp.finfo(like.dtype).eps), float(xp.max(xp.abs(matrix @ identity - matrix))))

@@ -13,22 +13,34 @@ from skdropml._common.arrays import Rows, float_dtype, is_dask, take_rows
 from skdropml._common.batches import as_indices, slices_of
 
 
-def _call_with(block: Rows, function: Callable[..., Any], model: Any, config: Any) -> Rows:
+def _call_with(
+    block: Rows, model: Any, *others: Rows, function: Callable[..., Any], config: Any
+) -> Rows:
     with config_context(**config):
-        return function(model, block)
+        return function(model, block, *others)
 
 
 def map_blocks(
-    function: Callable[[Any, Rows], Rows], model: Any, X: Rows, n_columns: int, meta: Rows = None
+    function: Callable[..., Rows],
+    model: Any,
+    X: Rows,
+    n_columns: int,
+    meta: Rows = None,
+    per_row: Any = None,
 ) -> Rows:
-    """Apply ``function(model, block)`` lazily, with the model as it is now."""
-    import dask  # noqa: PLC0415 (optional)
+    """Apply ``function(model, block)`` lazily, with the model as it is now.
+
+    With a table ``per_row``, the function also gets the block's rows of that.
+    """
+    import dask.array  # noqa: PLC0415 (optional)
 
     meta = np.empty((0, 0)) if meta is None else meta
     frozen = dask.delayed(copy.deepcopy(model), traverse=False)
+    others = [] if per_row is None else [dask.array.from_array(per_row, (X.chunks[0], -1))]
+    # scikit-learn's configuration would stay in this thread.
+    call = functools.partial(_call_with, function=function, config=get_config())
     chunks = X.chunks[0], (n_columns,)
-    call = functools.partial(_call_with, config=get_config())  # It would stay in this thread.
-    return X.map_blocks(call, function, frozen, chunks=chunks, meta=meta.astype(float_dtype(X)))
+    return X.map_blocks(call, frozen, *others, chunks=chunks, meta=meta.astype(float_dtype(X)))
 
 
 def block_starts(X: Rows) -> np.ndarray:

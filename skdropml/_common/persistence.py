@@ -118,6 +118,11 @@ def load(saved: Saved) -> Saved:
 def _from_format_1(saved: Saved) -> None:
     if saved.get("transform_algorithm") == "auto" and saved["transform_alpha"] is not None:
         saved["transform_n_nonzero_coefs"] = None  # It was ignored, and is now refused.
+    if "transform_algorithm" in saved:
+        saved |= dict.fromkeys(["transform_max_l1", "penalty_weights", "groups"], None)
+        saved["sum_to_one"] = False
+    if "dict_update" in saved:
+        saved["atom_n_nonzero"] = None
     if "_sums" in saved:
         _dictionary_from_format_1(saved)
     if "memory_size" in saved:

@@ -99,11 +99,6 @@ def _is_finite(values: Array) -> bool:
     return bool(xp.all(xp.isfinite(values)))
 
 
-def is_finite_product(X: Rows, product: Array) -> bool:
-    """Check rows or their product with a matrix, whichever is smaller: NaN and infinity spread."""
-    return _is_finite(min(_stored_values(X), product, key=array_api_compat.size))
-
-
 def require_finite(values: Rows, name: str = "X", nan_advice: str | None = "") -> None:
     """Refuse infinity, and NaN too unless ``nan_advice`` is ``None``."""
     values = _stored_values(values)

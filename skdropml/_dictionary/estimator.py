@@ -19,7 +19,9 @@ from skdropml._coding.settings import (
     PROXIMAL,
     PURSUITS,
     Settings,
-    refuse_penalty_with_count,
+    choose_algorithm,
+    options_given,
+    resolve_settings,
 )
 from skdropml._common.arrays import Array, Rows, copy_of, location, move_to, to_numpy
 from skdropml._common.estimator import draw_seed
@@ -39,7 +41,7 @@ from skdropml._common.validation import (
 )
 from skdropml._dictionary.constraints import AtomConstraint, choose_constraint
 from skdropml._dictionary.fitting import Run
-from skdropml._dictionary.schedule import Schedule
+from skdropml._dictionary.schedule import Schedule, auto_batch_size
 from skdropml._dictionary.seeding import initial_state
 from skdropml._dictionary.spread import Spread, largest_norm, require_usable_scale
 from skdropml._dictionary.state import State
@@ -71,9 +73,9 @@ class OnlineDictionaryLearner(BaseCoder):
         scikit-learn, ``"lars"`` and ``"cd"`` mean the lasso.
     dict_update : {"bcd", "gradient"}, default="bcd"
         Block coordinate descent, or a normalised gradient step. Neither has a learning rate.
-    batch_size : int or None, default=512
-        The most rows in a step. ``None`` is the batch algorithm: code all rows, update the
-        atoms until they settle, and repeat.
+    batch_size : int, "auto" or None, default="auto"
+        The most rows in a step. ``"auto"`` is 512, or more for thousands of atoms. ``None`` is the
+        batch algorithm: code all rows, update the atoms until they settle, and repeat.
     forgetting : float or "auto", default="auto"
         The share β of the running sums that outlasts a full batch. A fixed β follows a drifting
         stream. ``"auto"`` forgets less and less, and converges.
@@ -96,6 +98,8 @@ class OnlineDictionaryLearner(BaseCoder):
         The atoms to start from. By default they are rows of the data.
     positive_dict : bool, default=False
         Whether atoms must be non-negative.
+    atom_n_nonzero : int, default=None
+        The most non-zero entries of each atom, as in sparse PCA.
     warm_start : bool, default=False
         Whether :meth:`fit` goes on from the present state.
     callback : callable, default=None
@@ -112,7 +116,17 @@ class OnlineDictionaryLearner(BaseCoder):
     transform_n_nonzero_coefs : int, default=None
         The most atoms of a pursuit in :meth:`transform`. ``None`` is ``n_nonzero_coefs``.
     transform_max_error : float, default=None
-        A pursuit in :meth:`transform` stops once the residual's norm is at most this.
+        A bound on the residual's norm in :meth:`transform`, for a pursuit or the lasso.
+    transform_max_l1 : float, default=None
+        Makes the lasso find the least residual among codes whose L1 norm is at most this.
+    penalty_weights : array-like of shape (n_components,), default=None
+        Each atom's weight in the L1 norm. Zero leaves an atom unpenalised.
+    groups : array-like of shape (n_components,), default=None
+        A label for each atom. The penalty becomes α·Σ‖h_g‖₂ over the groups, and OMP and ORMP
+        admit whole groups, as long as their atoms fit in the count.
+    sum_to_one : bool, default=False
+        Archetypal analysis: codes are non-negative and sum to one, and atoms are mixtures of
+        rows, in the data's units.
     transform_max_iter : int, default=1000
         The most iterations for coding a row, in training too.
     l2_penalty : float, default=0.0
@@ -132,7 +146,7 @@ class OnlineDictionaryLearner(BaseCoder):
     Attributes
     ----------
     components_ : array of shape (n_components, n_features)
-        The atoms, of unit norm.
+        The atoms, of unit norm unless ``sum_to_one`` is set.
     n_components_ : int
         Their number.
     alpha_ : float
@@ -178,7 +192,7 @@ class OnlineDictionaryLearner(BaseCoder):
         "n_nonzero_coefs": [COUNT, None],
         "fit_algorithm": [StrOptions({"auto", "omp", "ormp"} | _LASSO_FITS | PROXIMAL)],
         "dict_update": [StrOptions({"bcd", "gradient"})],
-        "batch_size": [COUNT, None],
+        "batch_size": [COUNT, StrOptions({"auto"}), None],
         "forgetting": [Interval(Real, 0, 1, closed="left"), StrOptions({"auto"})],
         "max_iter": [COUNT_OR_ZERO],
         "tol": [NON_NEGATIVE],
@@ -186,8 +200,9 @@ class OnlineDictionaryLearner(BaseCoder):
         "early_stopping": ["boolean"],
         "validation_fraction": [FRACTION],
         "shuffle": ["boolean"],
-        "dict_init": ["array-like", None],
+        "dict_init": ["array-like", "sparse matrix", None],
         "positive_dict": ["boolean"],
+        "atom_n_nonzero": [COUNT, None],
         "warm_start": ["boolean"],
         "callback": [callable, None],
         "verbose": ["verbose"],
@@ -210,7 +225,7 @@ class OnlineDictionaryLearner(BaseCoder):
         n_nonzero_coefs: int | None = None,
         fit_algorithm: str = "auto",
         dict_update: str = "bcd",
-        batch_size: int | None = 512,
+        batch_size: int | str | None = "auto",
         forgetting: float | str = "auto",
         max_iter: int = 1000,
         tol: float = 3e-3,
@@ -220,6 +235,7 @@ class OnlineDictionaryLearner(BaseCoder):
         shuffle: bool = True,
         dict_init: Any = None,
         positive_dict: bool = False,
+        atom_n_nonzero: int | None = None,
         warm_start: bool = False,
         callback: Callable[[Self], bool | None] | None = None,
         verbose: int = False,
@@ -228,6 +244,10 @@ class OnlineDictionaryLearner(BaseCoder):
         transform_alpha: float | None = None,
         transform_n_nonzero_coefs: int | None = None,
         transform_max_error: float | None = None,
+        transform_max_l1: float | None = None,
+        penalty_weights: Any = None,
+        groups: Any = None,
+        sum_to_one: bool = False,
         transform_max_iter: int = 1000,
         l2_penalty: float = 0.0,
         positive_code: bool = False,
@@ -251,6 +271,7 @@ class OnlineDictionaryLearner(BaseCoder):
         self.shuffle = shuffle
         self.dict_init = dict_init
         self.positive_dict = positive_dict
+        self.atom_n_nonzero = atom_n_nonzero
         self.warm_start = warm_start
         self.callback = callback
         self.verbose = verbose
@@ -259,6 +280,10 @@ class OnlineDictionaryLearner(BaseCoder):
         self.transform_alpha = transform_alpha
         self.transform_n_nonzero_coefs = transform_n_nonzero_coefs
         self.transform_max_error = transform_max_error
+        self.transform_max_l1 = transform_max_l1
+        self.penalty_weights = penalty_weights
+        self.groups = groups
+        self.sum_to_one = sum_to_one
         self.transform_max_iter = transform_max_iter
         self.l2_penalty = l2_penalty
         self.positive_code = positive_code
@@ -319,7 +344,7 @@ class OnlineDictionaryLearner(BaseCoder):
         goes_on = (is_stream or self.warm_start) and hasattr(self, "_state")
         with self._all_or_nothing(), reporting(self) as report:
             X = validate_rows(self, X, reset=not goes_on)
-            constraint = choose_constraint(self.positive_dict)
+            constraint = choose_constraint(self.positive_dict, self.atom_n_nonzero, self.sum_to_one)
             if goes_on:
                 state = self._resumed_state(X, constraint)
             else:
@@ -378,12 +403,16 @@ class OnlineDictionaryLearner(BaseCoder):
         self, X: Rows, state: State, constraint: AtomConstraint, workers: Workers, is_stream: bool
     ) -> Trainer:
         forgetting = None if isinstance(self.forgetting, str) else float(self.forgetting)
-        schedule = Schedule(self.batch_size, forgetting, self.shuffle)
+        batch_size = (
+            auto_batch_size(state.n_atoms) if isinstance(self.batch_size, str) else self.batch_size
+        )
+        schedule = Schedule(batch_size, forgetting, self.shuffle)
         is_auto, shape = isinstance(self.alpha, str), state.dictionary.shape
         share = -math.expm1(-X.shape[0] / schedule.horizon(state)) if is_stream else 1.0
         state.measure_spread(X, share, rescale=is_auto)
         require_usable_scale(state.spread.typical_norm, state.dictionary)
         self.alpha_ = state.spread.auto_alpha() if is_auto else float(self.alpha)
+        self.alpha_ *= not self.sum_to_one
         self._transform_settings(shape)  # A conflict should not wait until training is over.
         ball = state.spread.ball if is_auto and state.spread.ball.radius else None
         settings = self._fit_settings(shape)
@@ -404,6 +433,9 @@ class OnlineDictionaryLearner(BaseCoder):
 
     def _fit_settings(self, shape: tuple[int, int]) -> Settings:
         algorithm = "lasso" if self.fit_algorithm in _LASSO_FITS else self.fit_algorithm
+        if self.sum_to_one and (self.n_nonzero_coefs or not isinstance(self.alpha, str)):
+            name = "n_nonzero_coefs" if self.n_nonzero_coefs else "alpha"
+            raise ValueError(f"sum_to_one cannot be combined with {name}. Unset one.")
         if algorithm == "auto":
             algorithm = "lasso" if self.n_nonzero_coefs is None else "omp"
         elif algorithm not in PURSUITS and self.n_nonzero_coefs is not None:
@@ -411,25 +443,28 @@ class OnlineDictionaryLearner(BaseCoder):
                 f"n_nonzero_coefs does not apply to fit_algorithm='{self.fit_algorithm}'. "
                 "Use 'omp' or 'ormp', or set transform_n_nonzero_coefs."
             )
-        choices = {"alpha": self.alpha_, "n_nonzero": self.n_nonzero_coefs, "max_error": None}
-        return self._resolve(shape, algorithm=algorithm, **choices)
+        options = self._options() | {
+            "transform_algorithm": algorithm,
+            "transform_alpha": None if self.sum_to_one else self.alpha_,
+            "transform_n_nonzero_coefs": self.n_nonzero_coefs,
+            "transform_max_error": None,
+            "transform_max_l1": None,
+        }
+        return resolve_settings(shape, options)
 
     def _transform_settings(self, shape: tuple[int, int]) -> Settings:
-        trained, algorithm = self._fit_settings(shape).algorithm, self.transform_algorithm
-        has_limit = (self.transform_n_nonzero_coefs, self.transform_max_error) != (None, None)
-        if algorithm == "auto" and self.transform_alpha is not None:
-            refuse_penalty_with_count(self.transform_alpha, self.transform_n_nonzero_coefs)
-            algorithm = "lasso" if trained in PURSUITS else trained
-        elif algorithm == "auto":
-            algorithm = "omp" if has_limit and trained not in PURSUITS else trained
-        return self._resolve(
-            shape,
-            algorithm=algorithm,
-            alpha=self.alpha_ if self.transform_alpha is None else self.transform_alpha,
-            n_nonzero=self.transform_n_nonzero_coefs if has_limit else self.n_nonzero_coefs,
-            # The penalty that training used is no reason to refuse a pursuit afterwards.
-            l2_penalty=0.0 if algorithm in PURSUITS else self.l2_penalty,
-        )
+        trained, options = self._fit_settings(shape).algorithm, self._options()
+        given, algorithm = options_given(options), self.transform_algorithm
+        # What training used is no reason to choose, or to refuse, another algorithm afterwards.
+        if algorithm == "auto":
+            algorithm = choose_algorithm(given - {"penalty_weights", "groups"}, trained)
+        if algorithm in PURSUITS:
+            options |= {"l2_penalty": 0.0, "penalty_weights": None}
+        if not given & {"transform_n_nonzero_coefs", "transform_max_error"}:
+            options["transform_n_nonzero_coefs"] = self.n_nonzero_coefs
+        if not given & {"transform_alpha", "transform_max_error", "transform_max_l1", "sum_to_one"}:
+            options["transform_alpha"] = self.alpha_
+        return resolve_settings(shape, options | {"transform_algorithm": algorithm})
 
     @property
     def _n_features_out(self) -> int:
@@ -439,9 +474,9 @@ class OnlineDictionaryLearner(BaseCoder):
 def _warn_if_alpha_is_too_large(X: Rows, settings: Settings) -> None:
     """Explain why every code was zero, if the penalty is the reason."""
     largest = largest_norm(X)  # No unit atom correlates with a row by more than that.
-    if settings.alpha > 0 and largest > 0:
+    if settings.penalty.alpha > 0 and largest > 0:
         warnings.warn(
-            f"Every code is zero with alpha={settings.alpha:g}, so nothing was learned. For these "
+            f"Every code is zero with alpha={settings.penalty.alpha:g}, so nothing was learned. For these "
             f"rows alpha must be below {largest:.4g}, and is best far below. Try alpha='auto'.",
             UserWarning,
             stacklevel=7,

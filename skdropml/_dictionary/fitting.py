@@ -55,7 +55,12 @@ class Run:
         checked, held_out = self._choose_rows(plateau, validation_fraction)
         trainer.schedule = replace(trainer.schedule, n_distinct=n_rows - len(held_out))
         is_given = trainer.state.n_seeded > 0
-        if not is_given and self._is_worth_pruning():
+        if (
+            not is_given
+            and trainer.settings.penalty.is_plain
+            and trainer.constraint.is_unit
+            and self._is_worth_pruning()
+        ):
             self._seed_by_pruning(held_out)
         seed_vacancies(trainer.state, self.X, held_out, trainer.constraint)
         trainer.state.n_seeded = trainer.state.n_atoms  # There are no further rows to wait for.

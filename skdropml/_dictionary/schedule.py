@@ -19,6 +19,11 @@ _MIN_BLOCKS_PER_STEP = 4
 _ROWS_PER_BLOCK = 2048
 
 
+def auto_batch_size(n_atoms: int) -> int:
+    """Let a step's rows outweigh its work on the atoms, which grows with their square."""
+    return 512 if n_atoms <= 2048 else 2 * n_atoms if n_atoms <= 8192 else n_atoms
+
+
 def _first_memory(state: State) -> float:
     return max(_FIRST_ROWS_PER_ATOM * state.n_atoms, _SHORTEST_MEMORY)
 

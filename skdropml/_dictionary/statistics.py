@@ -12,7 +12,6 @@ from skdropml._common.algebra import row_dots
 from skdropml._common.arrays import (
     Array,
     Rows,
-    as_dense_floats,
     is_on_host,
     move_to,
     namespace,
@@ -23,13 +22,13 @@ from skdropml._common.arrays import (
 from skdropml._common.batches import even_slices
 from skdropml._common.parallel.threads import WORK_PER_THREAD, Workers
 from skdropml._common.persistence import record
-from skdropml._dictionary.kernels.statistics import accumulate, reconstruct
+from skdropml._dictionary.kernels.statistics import accumulate, measure_codes, reconstruct
 
 
 class CodedChunk(NamedTuple):
     """Rows with their codes."""
 
-    X: Array  # holes are filled by the reconstruction, as in expectation maximisation
+    X: Rows  # holes are filled by the reconstruction, as in expectation maximisation
     codes: Codes
     errors: np.ndarray  # each row's squared residual
     loss: float  # the sum of the rows' objectives
@@ -37,33 +36,37 @@ class CodedChunk(NamedTuple):
 
 
 def code_chunk(encoder: Encoder, X: Rows, workers: Workers) -> CodedChunk:
-    """Code a chunk of floats on a dictionary of unit atoms."""
-    xp, dictionary, settings = namespace(X), encoder.atoms.unit, encoder.settings
-    X = (
-        move_to(X, dictionary, dictionary.dtype)
-        if not sp.issparse(X)
-        else X.astype(dictionary.dtype)
-    )
-    codes = encoder.solver.solve(X, workers)
-    X = as_dense_floats(X)
+    """Code a chunk of floats. Sparse rows with no gaps stay sparse."""
+    xp, dictionary, penalty = namespace(X), encoder.atoms.unscaled, encoder.settings.penalty
+    X = X.astype(dictionary.dtype) if sp.issparse(X) else move_to(X, dictionary, dictionary.dtype)
+    signals = encoder.signals(X)
+    X, codes = signals.X, encoder.solver.solve(signals, workers)
     if is_on_host(X):
         codes = lists = codes.to_lists()
-        fit, norms = np.zeros_like(X), np.zeros((2, len(X)))
-        n_uses = np.zeros(len(dictionary))
-        reconstruct(
-            lists.sizes, lists.atoms, lists.coefs, read_only(dictionary), fit, norms, n_uses
+        n_uses, parts = np.zeros(len(dictionary)), (lists.sizes, lists.atoms, lists.coefs)
+        l1, l2 = measure_codes(*parts, n_uses)
+        cost = (
+            penalty.alpha * l1 + penalty.l2 * l2 / 2
+            if penalty.is_plain
+            else penalty.total(lists.to_dense())
         )
-        l1, l2 = norms.sum(axis=1)
+        if sp.issparse(X):
+            # ‖x - hD‖² = ‖x‖² - 2·h·Dx + h·Gh needs no dense row.
+            H = lists.to_dense()
+            explained = np.vecdot(H, 2 * (X @ encoder.atoms.transposed) - H @ encoder.atoms.gram)
+            errors = (signals.norms**2 - explained).clip(0)
+            return CodedChunk(X, codes, errors, float(errors.sum() / 2 + cost), n_uses)
+        fit = np.empty_like(X)
+        reconstruct(*parts, read_only(dictionary), fit)
     else:
         H = codes.to_dense()
-        fit, l1, l2 = H @ dictionary, float(xp.sum(xp.abs(H))), float(xp.sum(H * H))
+        fit, cost = H @ dictionary, penalty.total(H)
         n_uses = to_numpy(xp.sum(xp.astype(H != 0, H.dtype), axis=0))
-    if settings.allow_missing:
-        X = xp.where(xp.isnan(X), fit, X)
+    if signals.observed is not None:
+        X = xp.where(signals.observed > 0, X, fit)
     fit -= X
     errors = to_numpy(row_dots(fit, fit))
-    loss = errors.sum(dtype=float) / 2 + settings.alpha * l1 + settings.l2_penalty * l2 / 2
-    return CodedChunk(X, codes, errors, float(loss), n_uses)
+    return CodedChunk(X, codes, errors, float(errors.sum(dtype=float) / 2 + float(cost)), n_uses)
 
 
 @record("dictionary.Statistics")
@@ -97,7 +100,11 @@ class Statistics(NamedTuple):
             return self.blend(decay, Statistics(H.T @ H, H.T @ X), weight)
 
         result = Statistics(*map(np.empty_like, self))
-        lists = [(chunk.codes.to_lists(), read_only(chunk.X)) for chunk in chunks]
+        nothing = np.empty((max(len(chunk.errors) for chunk in chunks), 0), self.B.dtype)
+        lists = [
+            (chunk.codes.to_lists(), read_only(nothing if sp.issparse(chunk.X) else chunk.X))
+            for chunk in chunks
+        ]
 
         def fill(atoms: slice) -> None:
             for old, new in zip(self, result, strict=True):
@@ -109,4 +116,8 @@ class Statistics(NamedTuple):
         # Each atom's sums are formed in one order, so this split may follow the threads.
         n_parts = min(workers.n_threads, 16 * (self.A.size + 4 * self.B.size) // WORK_PER_THREAD)
         workers.map(fill, even_slices(len(self.A), n_parts))
+        for chunk in chunks:
+            if sp.issparse(chunk.X):
+                products = (weight * chunk.codes.to_csr().T.tocsr() @ chunk.X).tocoo()
+                result.B[products.coords] += products.data
         return result

@@ -8,7 +8,7 @@ import numpy as np
 from skdropml._coding.atoms import Atoms
 from skdropml._coding.encoder import Encoder
 from skdropml._coding.settings import Settings
-from skdropml._common.arrays import Array, Rows, is_dask, take_rows, to_numpy
+from skdropml._common.arrays import Array, Rows, as_dense_floats, is_dask, take_rows, to_numpy
 from skdropml._common.batches import count_rows, slices_of
 from skdropml._common.blocks import map_rows
 from skdropml._common.parallel.threads import Workers, with_workers
@@ -64,8 +64,11 @@ def _summarize_block(block: Rows, rows: np.ndarray, task: tuple[Request, bool]) 
 def _summarize_here(
     X: Rows, rows: slice | np.ndarray, request: Request, workers: Workers
 ) -> Summary:
-    n_rows = count_rows(rows)
-    encoder = Encoder(Atoms.of_unit(request.dictionary), request.settings, workers, n_rows)
+    n_rows, dictionary = count_rows(rows), request.dictionary
+    atoms = (
+        Atoms(dictionary, dictionary) if request.settings.sum_to_one else Atoms.of_unit(dictionary)
+    )
+    encoder = Encoder(atoms, request.settings, workers, n_rows)
     sums, decay = request.sums, request.decay
     tamed = request.ball.shrink_outliers if request.ball else lambda chunk: chunk
     parts: list[Summary] = []
@@ -86,7 +89,11 @@ def _summarize_here(
 
 def _of_chunk(chunk: CodedChunk, n_worst: int) -> Summary:
     worst = np.argsort(-chunk.errors, kind="stable")[:n_worst] if n_worst else np.empty(0, int)
-    rows = to_numpy(take_rows(chunk.X, worst))
+    rows = (
+        to_numpy(as_dense_floats(take_rows(chunk.X, worst)))
+        if n_worst
+        else np.empty((0, chunk.X.shape[1]))
+    )
     return Summary(
         chunk.loss, chunk.codes.n_unconverged, chunk.n_uses, None, rows, chunk.errors[worst]
     )

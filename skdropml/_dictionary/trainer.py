@@ -25,6 +25,7 @@ from skdropml._dictionary.updates import UPDATES, settle
 
 _MOVES_PER_MEMORY = 2.5
 _FEWEST_MOVED = 128
+_HULL_ROWS = 64  # of a batch, towards which archetypes can move
 
 
 @dataclass
@@ -47,6 +48,7 @@ class Trainer:
         decay, horizon = schedule.decay(state, n_rows), schedule.horizon(state)
         n_worst = replacement.count_candidates(state, n_rows, schedule.memory(state))
         weight = (1 - decay) / n_rows
+        n_worst = n_worst if self.constraint.is_unit else _HULL_ROWS + 2 * state.n_atoms
         summary = self._summarize(X, rows, state.dictionary, n_worst, state.sums, decay, weight)
         assert summary.sums is not None
         loss = summary.loss / n_rows
@@ -60,7 +62,8 @@ class Trainer:
 
         state.sums = summary.sums
         # The sums of an atom that the batch did not use have only shrunk, so it stays where it is.
-        self._move_atoms(np.flatnonzero(summary.n_uses), n_rows / schedule.memory(state))
+        allowed = self.constraint.for_step(state.dictionary, summary.worst_rows)
+        self._move_atoms(np.flatnonzero(summary.n_uses), allowed, n_rows / schedule.memory(state))
         state.n_rows += n_rows
         self._update_means(summary.n_uses / n_rows, n_rows, decay)
         if swap:
@@ -68,18 +71,20 @@ class Trainer:
         elif n_worst:
             candidates = atoms_from_rows(summary.worst_rows, self.constraint)
             has_replaced = replacement.replace_unused(state, candidates, horizon)
-            if not has_replaced and schedule.batch_size is not None:
+            if not has_replaced and schedule.batch_size is not None and self.constraint.is_unit:
                 replacement.propose_swap(state, candidates, self.workers)
         return loss
 
-    def _move_atoms(self, atoms: np.ndarray, share_of_memory: float) -> None:
+    def _move_atoms(
+        self, atoms: np.ndarray, allowed: AtomConstraint, share_of_memory: float
+    ) -> None:
         """Move atoms towards their optimum. While the sums change slowly, they take turns."""
         state = self.state
         count = max(math.ceil(_MOVES_PER_MEMORY * share_of_memory * state.n_atoms), _FEWEST_MOVED)
         if len(atoms) > count:
             atoms = np.roll(atoms, -np.searchsorted(atoms, state.next_atom))[:count]
             state.next_atom = int(atoms[-1]) + 1
-        problem = state.dictionary, state.sums, atoms, self.constraint, self.workers
+        problem = state.dictionary, state.sums, atoms, allowed, self.workers
         if self.schedule.batch_size is None:
             state.dictionary = settle(self.update, *problem)
         else:

@@ -14,6 +14,7 @@ from skdropml._dictionary.statistics import Statistics
 # One matrix product serves a block of atoms; the work within a block grows with its square.
 _HOST_BLOCK = 128
 _DEVICE_BLOCK = 32
+_MOST_BLOCKS = 64  # of a sweep in Python
 _MAX_SETTLING_SWEEPS = 20
 
 
@@ -55,7 +56,10 @@ def coordinate_sweep(
     dictionary = copy_of(dictionary)
     if not is_on_host(dictionary) or constraint.floor is None:
         # A launch for each atom would leave a GPU idle, so there the coordinates are blocks.
-        for part in slices_of(dictionary.shape[0], _DEVICE_BLOCK):
+        size = (
+            _DEVICE_BLOCK if not is_on_host(dictionary) else 1 + dictionary.shape[0] // _MOST_BLOCKS
+        )
+        for part in slices_of(dictionary.shape[0], size):
             dictionary[part, :] = _descend_together(dictionary, sums, part, constraint)
         return dictionary
 

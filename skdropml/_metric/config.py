@@ -1,5 +1,6 @@
 """The learner's parameters, typed, and checked against each other and the number of features."""
 
+import itertools
 from dataclasses import dataclass, fields
 from numbers import Integral
 from typing import Any, Self
@@ -15,6 +16,7 @@ from skdropml._metric.solvers.projected import MAX_PROJECTED_FEATURES
 
 _RANK_FOR_KNOTS = 64
 _WIDE_RANK = 128
+_MAX_WEIGHTS = 2**28
 _NAN_ADVICE = "To learn and transform with missing values, set on_missing='ignore'."
 
 
@@ -91,6 +93,7 @@ class Config:
     def averages(self, n_features: int) -> bool:
         """Tell whether the result is a mean of several runs and of the standardised metric."""
         is_plain = self.solver == "factored" and not self.hidden_layer_sizes
+        is_plain &= n_features <= MAX_NARROW_FEATURES
         is_free = isinstance(self.init, str) and self.init == "auto" and not self.early_stopping
         return (
             is_plain
@@ -109,8 +112,8 @@ class Config:
             )
         if self.solver not in rule.solvers:
             raise ValueError(
-                f"dropout='{self.dropout}' drops entries of M, which solver='factored' never forms. "
-                "Use solver='projected', or dropout='units'."
+                f"dropout='{self.dropout}' drops entries of M, which solver='factored' never "
+                "forms. Use solver='projected', or dropout='units'."
             )
         if rule.name and rule.rate_is == "probability" and (self.dropout_rate or 0) >= 1:
             raise ValueError(
@@ -125,8 +128,8 @@ class Config:
             and n_columns > MAX_PROJECTED_FEATURES
         ):
             raise ValueError(
-                f"These settings need the full {n_columns:,} × {n_columns:,} matrix M, and the limit "
-                f"is {MAX_PROJECTED_FEATURES:,} features, those of n_knots included. Use "
+                f"These settings need the full {n_columns:,} × {n_columns:,} matrix M, and the "
+                f"limit is {MAX_PROJECTED_FEATURES:,} features, those of n_knots included. Use "
                 "solver='factored' and dropout='units', with a small n_components."
             )
 
@@ -135,6 +138,12 @@ class Config:
         if rank > n_features and not (self.hidden_layer_sizes or self.n_knots):
             raise ValueError(
                 f"n_components={rank} cannot exceed n_features={n_features} for a linear map."
+            )
+        sizes = [n_features, *self.hidden_layer_sizes, self.rank(n_features, n_features)]
+        if (n_weights := sum(a * b for a, b in itertools.pairwise(sizes))) > _MAX_WEIGHTS:
+            raise ValueError(
+                f"A map of sizes {sizes} has {n_weights:,} weights, and the limit is "
+                f"{_MAX_WEIGHTS:,}. Lower n_components or hidden_layer_sizes."
             )
         if isinstance(init, str):
             return

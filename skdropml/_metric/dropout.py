@@ -86,7 +86,7 @@ class L1(Frobenius):
     """Drop small entries more often, which on average is soft-thresholding."""
 
     name = "l1"
-    grid = 0.03, 0.1, 0.3
+    grid = 0.05, 0.15, 0.4
     rate_is = "threshold"
 
 

@@ -9,7 +9,7 @@ from skdropml._metric.whitening import Whitener, leading_directions
 
 _BETWEEN_WEIGHT = 4
 _FEWEST_DIRECTIONS = 64
-_STRETCH = 1
+_STRETCH = 2.5  # the variance that a perfect prediction adds, as a multiple of all the rest
 _RIDGES = 10.0 ** np.arange(-3, 3, 0.5)
 
 

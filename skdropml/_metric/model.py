@@ -37,7 +37,6 @@ from skdropml._metric.supervision.base import Batch, Supervision, fetch, rows_in
 from skdropml._metric.whitening import Whitener
 
 SOLVERS: dict[str, Any] = {solver.name: solver for solver in (FactoredSolver, ProjectedSolver)}
-MAX_WEIGHTS = 2**28
 # A narrow run learns so many directions besides one for each group.
 _SPARE_DIRECTIONS = 48
 _MOST_NARROW = 128
@@ -99,7 +98,7 @@ class Model:
         n_columns = len(features.scale)
         scatter = source.scatter(rng)
         if is_narrow:
-            rank = min(rank, scatter.groups.max() + _SPARE_DIRECTIONS, _MOST_NARROW)
+            rank = min(rank, int(scatter.groups.max()) + _SPARE_DIRECTIONS, _MOST_NARROW)
         rank = n_columns if config.solver == "projected" else rank
         _require_room([n_columns, *hidden, rank], plan, source.supervision.size)
         preconditioner = scatter.preconditioner(16 if hidden else 64, rng)
@@ -114,7 +113,9 @@ class Model:
                     init, [n_columns, *hidden, rank], scatter, preconditioner, rng
                 )
             else:
-                is_full = init == "auto" and rank == n_columns > 128
+                is_full = (
+                    init == "auto" and rank == n_columns and not config.averages(len(features.mean))
+                )
                 init, rank = "identity" if is_full else init, min(rank, n_columns)
                 weights = [initial_linear_map(init, rank, scatter, preconditioner, rng)]
             weights[0] = weights[0] * features.is_varying[:, None]
@@ -220,11 +221,6 @@ class Model:
 def _require_room(sizes: list[int], plan: Plan, n_rows: int) -> None:
     n_weights = sum(n_in * n_out for n_in, n_out in itertools.pairwise(sizes))
     advice = "Lower n_components or hidden_layer_sizes."
-    if n_weights > MAX_WEIGHTS:
-        raise ValueError(
-            f"A map of sizes {sizes} has {n_weights:,} weights, and the limit is "
-            f"{MAX_WEIGHTS:,}. {advice}"
-        )
     n_copies = 9 + min(plan.n_batches, _BATCHES_AT_ONCE)
     require_memory(4 * n_copies * n_weights, f"A map of sizes {sizes}", advice)
     pool_size = min(plan.pool_size, n_rows)

@@ -8,7 +8,6 @@ from skdropml._metric.config import Config
 _POOL_SIZE = 512
 _FEWEST_ANCHORS = 128
 _ROWS_PER_POOLED_ROW = 12
-_KNOT_STEPS = 2
 _WARM_UP_STEPS = 5
 _LEARNING_RATES = {"factored": 0.08, "projected": 0.18, "network": 0.06}
 
@@ -39,7 +38,7 @@ class Plan(NamedTuple):
             n_batches = math.ceil(batch_size / _POOL_SIZE) if is_network else 1
             n_anchors = math.ceil(batch_size / n_batches)
         elif is_network:
-            # With many rows there are steps to spare, and fewer, larger ones share out over threads.
+            # With many rows there are steps to spare, and larger ones share out over threads.
             n_batches, n_anchors = 1 if size < 2**14 else 2 if size < 2**15 else 4, pool_size
         else:
             pool_size = min(pool_size, max(2 * _FEWEST_ANCHORS, size // _ROWS_PER_POOLED_ROW))
@@ -50,7 +49,7 @@ class Plan(NamedTuple):
         elif is_network:
             n_steps = min(max(50 * steps_per_pass, 300), 6000)
         else:
-            n_steps = automatic_steps(config, size) * (2 if is_averaged else 3) // 2
+            n_steps = min(automatic_steps(config, size) * (1 if is_averaged else 2), 400)
         rate = config.learning_rate or _LEARNING_RATES["network" if is_network else config.solver]
         return cls(
             float(rate), n_batches, n_anchors, max(pool_size, n_anchors), steps_per_pass, n_steps
@@ -58,7 +57,7 @@ class Plan(NamedTuple):
 
     def shortened(self, config: Config, size: int) -> Self:
         """Cut a long run down for a trial."""
-        return self._replace(n_steps=min(self.n_steps, automatic_steps(config, size) * 3 // 2))
+        return self._replace(n_steps=min(self.n_steps, automatic_steps(config, size)))
 
     def learning_rate_at(self, step: int) -> float:
         """Let the step size fall to zero over the run."""
@@ -67,4 +66,5 @@ class Plan(NamedTuple):
 
 def automatic_steps(config: Config, size: int) -> int:
     """Count the steps that a linear metric needs."""
-    return min(20 + size, 100 + (_KNOT_STEPS if config.n_knots else 1) * size // 40, 266)
+    rows_per_step = 20 if config.n_knots else 40  # Curves are more to learn than slopes.
+    return min(20 + size, 100 + size // rows_per_step, 266)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from skdropml._common.arrays import is_on_host
 from skdropml._common.parallel.threads import Workers
@@ -23,7 +24,8 @@ from skdropml._metric.voting import MOST_NEIGHBORS
 _BLENDS = np.array([0.001, 0.05, 0.2, 0.5, 0.8, 0.97])
 # Choices are judged on few neighbours, as a nearest-neighbour classifier would use them.
 _JUDGED_NEIGHBORS = 48
-_TOLERATED_LOSS = 0.25  # summed over all held-out items
+# A gain in the summed loss of n held-out items is not trusted below a + b/n.
+_TOLERATED_LOSS = 0.2, 24
 _FEWEST_ITEMS = 4 * N_FOLDS
 # Rivals are compared on as many folds as it takes to hold out about so many items.
 _ENOUGH_HELD_OUT = 500
@@ -49,6 +51,7 @@ class Selection:
     loss: Loss
     rng: np.random.Generator
     workers: Workers
+    is_stream: bool
     _trials: dict[tuple[int, float, int], Trial] = field(default_factory=dict)
 
     def choose(self) -> Choice:
@@ -59,12 +62,13 @@ class Selection:
         if size < _FEWEST_ITEMS or config.max_iter == 0:
             return Choice(0, self._dropout(self._rates(0)[0]))
         self._order, self._seed = supervision.dealing_order(self.rng), int(self.rng.integers(2**32))
-        n_folds = min(-(-N_FOLDS * _ENOUGH_HELD_OUT // size), N_FOLDS)
+        n_folds = min(-(-N_FOLDS * _ENOUGH_HELD_OUT // size), N_FOLDS if is_averaged else 2)
         rivals = [(source, self._rates(source)[0]) for source in range(len(self.sources))]
         source = self._best(rivals, n_folds)[0]
         rates = self._rates(source)
-        if Plan.of(config, size).n_steps > 1000 and config.hidden_layer_sizes:
-            rates = rates[len(rates) // 2 :][:1]  # A short trial says little about so long a run.
+        is_long = Plan.of(config, size).n_steps > 1000 and config.hidden_layer_sizes
+        if is_long or (self.is_stream and not is_averaged):
+            rates = rates[len(rates) // 2 :][:1]  # A short trial says little about a long run.
         rate = self._best([(source, rate) for rate in rates[:: 1 if n_folds > 2 else 2]], n_folds)[
             1
         ]
@@ -72,7 +76,7 @@ class Selection:
         if not (is_averaged or has_pairs):
             return choice
         members = self._run([(source, rate)], N_FOLDS)[0]
-        blend = _choose_blend(self._losses(members)) if is_averaged else 0.0
+        blend = _choose_blend(self._losses(members), size) if is_averaged else 0.0
         evidence = Evidence.join([trial.evidence for trial in members])
         choice = choice._replace(blend=blend, members=members)
         if not has_pairs:
@@ -108,9 +112,14 @@ class Selection:
 
         keys = [(*rival, fold) for rival, fold in itertools.product(rivals, range(n_folds))]
         wanted, X = [key for key in keys if key not in self._trials], self.sources[0].supervision.X
-        # The steps of a small table are all Python, which threads would only slow down.
+        # The steps of a small table are all Python, which threads would only slow down. For a
+        # wide sparse one they would double the memory.
         is_heavy = X.shape[0] * (X.shape[0] + 40 * X.shape[1]) > 600_000
-        workers = self.workers if is_on_host(X) and is_heavy else self.workers.alone()
+        workers = (
+            self.workers
+            if is_on_host(X) and is_heavy and not sp.issparse(X)
+            else self.workers.alone()
+        )
         self._trials.update(zip(wanted, workers.map(run, wanted), strict=True))
         return [[self._trials[(*rival, fold)] for fold in range(n_folds)] for rival in rivals]
 
@@ -130,8 +139,8 @@ class Selection:
         return rivals[np.argmin([self._losses(own).min() for own in self._run(rivals, n_folds)])]
 
 
-def _choose_blend(losses: np.ndarray) -> float:
-    """Go as far towards the standardised metric as costs next to nothing. For few items, that is far."""
+def _choose_blend(losses: np.ndarray, size: int) -> float:
+    """Go as far towards the standardised metric as costs next to nothing."""
     best = int(np.argmin(losses))
     costs = np.maximum.accumulate(losses[best:]) - losses[best]
-    return float(np.interp(_TOLERATED_LOSS, costs, _BLENDS[best:]))
+    return float(np.interp(_TOLERATED_LOSS[0] + _TOLERATED_LOSS[1] / size, costs, _BLENDS[best:]))

@@ -71,7 +71,7 @@ class Feeding:
         is_misread = state.target == "classes" and is_fractional(piece.y)
         if is_misread and stream.is_settled:
             raise ValueError(
-                "y held classes so far, and is now continuous. Start again with target='continuous'."
+                "y held classes so far, and is now continuous. Start with target='continuous'."
             )
         has_classes = state.target == "classes" and not is_misread
         # Among few classes a new one is news, and is learned at once.
@@ -106,7 +106,7 @@ class Feeding:
         training, config = self.training, self.training.config
         target = choose_target(config.target, reservoir.X, reservoir.y, is_complete=False)
         supervision = self._supervision(reservoir, target, like)
-        training.config = replace(config, early_stopping=False, max_iter=None)
+        training.config = replace(config, early_stopping=False, max_iter=config.max_iter or None)
         if not (can_teach := supervision.labelling.can_teach):
             training.config = replace(training.config, max_iter=0)
             supervision = labelled_rows(supervision.X, np.zeros(len(reservoir.y)), "classes", None)

@@ -134,14 +134,14 @@ class Training:
         return Embedding(state.features, state.features.mean, weights, biases)
 
     def fit(self, supervision: Supervision, target: str | None, *, is_stream: bool = False) -> None:
-        """Train from the start. In a stream the run is short, and the rank does not follow the knots."""
+        """Train from the start. In a stream the run is short, and knots add no output."""
         config, X, rng = self.config, supervision.X, self.rng
         loss, n_features, sample = config.make_loss(target), X.shape[1], sample_on_host(X, rng)
         moments = measure_moments(X, sample, config.nan_advice)
         rivals, dtype = self._rival_features(moments, sample), _training_dtype(X, config)
         subset = supervision.subset(rows_in_memory(X, _SAMPLE_ENTRIES), rng)
         sources = [Source(subset, features, dtype).converted() for features in rivals]
-        choice = Selection(sources, config, loss, rng, self.workers).choose()
+        choice = Selection(sources, config, loss, rng, self.workers, is_stream).choose()
         trials, features = sources[choice.source], rivals[choice.source]
         source = trials if subset.size == supervision.size else Source(supervision, features, dtype)
         source, held_out = self._hold_out(source)
@@ -230,7 +230,7 @@ class Training:
         self.state.model = plateau.best_state or model
 
     def _average(self, source: Source, choice: Choice, work: int, variance: float) -> None:
-        """Take the mean M of the runs, each by the work it did, and blend in the standardised one."""
+        """Take the mean M of the runs, each by its work, and blend in the standardised one."""
         (own,), _ = self.state.model.layers()
         members = [
             (own / math.sqrt(variance), work),

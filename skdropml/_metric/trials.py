@@ -53,10 +53,16 @@ class Trial(NamedTuple):
 
 
 def standardizer(source: Source) -> np.ndarray:
-    """Get the factors of the training columns that give the standardised metric."""
+    """Get the factors of the training columns that give the standardised metric.
+
+    Their units are deviations plus a tenth of the range, so that rare values are not blown up.
+    """
     features, factors = source.features, np.zeros(len(source.features.scale))
-    factors[: len(features.mean)] = features.inverse_deviation
-    return factors / features.scale / np.sqrt(max(np.count_nonzero(factors), 1))
+    n_features = len(features.mean)
+    factors[:n_features] = features.is_varying[:n_features]
+    return factors / (
+        np.linalg.norm((factors * features.scale)[:n_features] * features.deviation) or 1
+    )
 
 
 def total_variance(source: Source, layers: tuple[list[np.ndarray], list[np.ndarray]]) -> float:
@@ -76,7 +82,7 @@ def run_trial(
     seed: int,
     workers: Workers,
 ) -> Trial:
-    """Train without one fold of a converted subset. Trials of one fold and seed see the same batches."""
+    """Train without one fold of a converted subset. Rivals see the same batches."""
     rng, features = np.random.default_rng([seed, fold]), source.features
     items = rng.permutation(order[fold::N_FOLDS])[:_MOST_HELD_OUT]
     rest, batch = source.supervision.hold_out(items, _MOST_OTHERS, rng)

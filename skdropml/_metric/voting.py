@@ -35,7 +35,7 @@ class Votes(NamedTuple):
         """Find the temperature with the least loss, and return it with the summed loss."""
         nearest = np.sort(distances, axis=1)[:, :8]
         gaps = np.where(nearest < 1e20, nearest - nearest[:, :1], 0).max(axis=1)
-        grid = _TEMPERATURES * max(float(gaps.mean()), 1e-30)
+        grid = _TEMPERATURES * (float(gaps.mean()) if gaps.mean() > 1e-12 else 1.0)
         totals = [self.losses(distances, temperature).sum() for temperature in grid]
         best = int(np.argmin(totals))
         temperature = grid[best]

@@ -32,8 +32,8 @@ def leading_directions(
             # NumPy's would work in float64, several times more slowly.
             basis = scipy.linalg.qr(operator @ basis, mode="economic", check_finite=False)[0]
     values, vectors = np.linalg.eigh((basis.T @ (operator @ basis)).astype(float))
-    vectors = with_fixed_signs((basis @ vectors)[:, ::-1][:, :count])
-    return values[::-1][:count].clip(0), vectors.astype(operator.dtype)
+    vectors = with_fixed_signs(basis @ vectors[:, ::-1][:, :count].astype(basis.dtype))
+    return values[::-1][:count].clip(0), vectors
 
 
 @record("metric.Whitener")

@@ -5,7 +5,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from skdropml import SparseCoder, sparse_encode
-from skdropml._coding.solvers.active_set import ActiveSetSolver
+from skdropml._coding.solvers.prepared import Prepared
 from tests.coding.problems import ALGORITHMS, assert_optimal, easy_problem, options
 from tests.memory import peak_bytes
 
@@ -118,7 +118,7 @@ def test_the_gram_matrix_is_kept_but_never_used_stale(monkeypatch):
     coder = SparseCoder(D, transform_alpha=0.3)
     coder.transform(X[:1])
     with monkeypatch.context() as patch:
-        patch.delattr(ActiveSetSolver, "_make_gram")
+        patch.delattr(Prepared, "_make_gram")
         assert_optimal(X, D, coder.transform(X), 0.3)
     D[0] = X[0]
     assert_optimal(X, D, coder.transform(X), 0.3)
@@ -148,7 +148,7 @@ def test_auto_is_the_lasso_if_alpha_is_given_and_else_omp():
     [
         ({"algorithm": "lars", "positive": True}, "Positive constraint"),
         ({"algorithm": "omp", "l2_penalty": 1}, "l2_penalty"),
-        ({"max_error": 0.1}, "max_error"),
+        ({"algorithm": "lars", "max_error": 0.1}, "max_error"),
         ({"algorithm": "auto", "alpha": 0.1, "n_nonzero_coefs": 3}, "alpha.*n_nonzero_coefs"),
         ({"alpha": np.nan}, "alpha"),
         ({"n_jobs": 0}, "n_jobs"),

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from skdropml import SparseCoder
 from skdropml._coding import atoms
-from skdropml._coding.solvers import resuming
+from skdropml._coding.solvers import active_set
 from skdropml._common.parallel.threads import N_CORES, with_workers
 from tests.coding.problems import easy_problem
 from tests.estimators import ESTIMATORS, fit_transform
@@ -153,7 +153,7 @@ def ctrl_c_enabled():
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_ctrl_c_reaches_a_call_in_the_middle_of_a_row(n_jobs, monkeypatch):
     X, D = easy_problem(64, 3000, 1000)
-    advance, calls = resuming.advance, []
+    advance, calls = active_set.advance, []
 
     def interrupted(*arguments):
         calls.append(advance(*arguments))
@@ -161,7 +161,7 @@ def test_ctrl_c_reaches_a_call_in_the_middle_of_a_row(n_jobs, monkeypatch):
             _thread.interrupt_main()
         return calls[-1]
 
-    monkeypatch.setattr(resuming, "advance", interrupted)
+    monkeypatch.setattr(active_set, "advance", interrupted)
     with pytest.raises(KeyboardInterrupt):
         SparseCoder(D, transform_alpha=1e-6, n_jobs=n_jobs).transform(X)
     assert not any(calls)

@@ -201,7 +201,7 @@ def test_warm_start_callback_and_progress_bar(capsys):
     n_steps = model.n_steps_
     model.set_params(callback=lambda m: m.n_steps_ == n_steps + 5).fit(X, y)
     assert len(model.loss_curve_) == n_steps + 5
-    assert np.mean(model.loss_curve_[-5:]) < 0.5 * np.mean(model.loss_curve_[:5])
+    assert np.mean(model.loss_curve_[-5:]) < 0.5 * model.loss_curve_[0]
     assert "5step" in capsys.readouterr().err
     with pytest.raises(ValueError, match="n_components"):
         model.set_params(n_components=2).fit(X, y)

@@ -3,7 +3,16 @@
 import numpy as np
 
 from skdropml._common.compile.jit import kernel, subroutine
-from skdropml._common.compile.simd import add_lanes, full_tile, load_tile, store, tile_length
+from skdropml._common.compile.simd import (
+    add_lanes,
+    full_line,
+    full_tile,
+    line_length,
+    load_line,
+    load_tile,
+    store,
+    tile_length,
+)
 
 
 @kernel
@@ -35,13 +44,16 @@ def subtract_rows(
 
 
 @subroutine
-def observed_overlap(atoms: np.ndarray, observed: np.ndarray, first: int, second: int) -> float:
-    """Compute one entry of the Gram matrix of the observed features."""
-    total = full_tile(atoms, 0.0)
-    for start in range(0, observed.shape[0], tile_length(atoms)):
-        seen = load_tile(observed, start) * load_tile(atoms, (first, start))
-        total = total + seen * load_tile(atoms, (second, start))
-    return add_lanes(total)
+def dot(left: np.ndarray, right: np.ndarray) -> float:
+    """Compute an inner product over the length of ``left``, which need not be padded."""
+    whole = left.shape[0] & -line_length(left)
+    lines = full_line(left, 0.0)
+    for start in range(0, whole, line_length(left)):
+        lines = lines + load_line(left, start) * load_line(right, start)
+    total = np.float64(add_lanes(lines))
+    for i in range(whole, left.shape[0]):
+        total += left[i] * right[i]
+    return total
 
 
 @subroutine

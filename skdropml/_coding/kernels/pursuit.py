@@ -1,4 +1,6 @@
-"""Greedy pursuits: OMP, order-recursive OMP and least-angle regression.
+"""Greedy pursuits on any dictionary and any mask: OMP, order-recursive OMP and LARS.
+
+They are those of Pati et al. (1993), Cotter et al. (1999) and Efron et al. (2004).
 
 All three keep the least-squares fit on their support, and admit the atom with the largest
 correlation² / divisor. They differ in the divisor:
@@ -26,7 +28,7 @@ from skdropml._coding.kernels.support import (
     REJECTED,
     admit,
     measure_overlaps,
-    rounding_error,
+    rounding_scale,
 )
 from skdropml._common.compile.jit import subroutine
 from skdropml._common.compile.simd import (
@@ -163,7 +165,7 @@ def pursuit_pass(
 ) -> tuple[int, int]:
     """Admit one atom, given fresh correlations. Return the code's size and status."""
     correlations, divisors = signal.correlations, pursuit.divisors[slot]
-    noise = rounding_error(support.coefs, size, signal.norm, problem.epsilon)
+    noise = problem.epsilon * rounding_scale(support.coefs, size, signal.norm)
     resolution = 64.0 * noise * signal.norm
     if size == 0:
         _begin(pursuit, slot, signal)
@@ -196,7 +198,7 @@ def pursuit_pass(
             return size, SOLVED
         correlation = correlations[atom]
         sign = 1.0 if correlation > 0.0 else -1.0
-        measure_overlaps(problem, signal.observed, support, size, atom)
+        measure_overlaps(problem, signal, support, size, atom)
         limits = noise, problem.positive, pursuit.min_seen[slot]
         outcome = admit(problem, support, size, sign, abs(correlation), *limits)
         if outcome == BARELY_SEEN:

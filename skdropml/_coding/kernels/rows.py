@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from skdropml._coding.kernels.bounds import Bound, seek_bound
 from skdropml._coding.kernels.lasso import Lasso, lasso_pass
 from skdropml._coding.kernels.products import subtract_rows
 from skdropml._coding.kernels.pursuit import Pursuit, pursuit_pass
@@ -28,6 +29,7 @@ def advance(
     rows: np.ndarray,
     fresh: np.ndarray,
     lasso: Lasso | None,
+    bound: Bound | None,
     pursuit: Pursuit | None,
 ) -> int:
     """Work on ``rows`` in order, and return how many have been dealt with.
@@ -36,7 +38,7 @@ def advance(
     that the caller has put in ``fresh``. The call ends early if it has run for long, or if
     a row's factor is full.
     """
-    has_gram = problem.gram.shape[0] > 0
+    has_gram = problem.screen.shape[0] > 0
     work = 0
     for i in range(rows.shape[0]):
         row = rows[i]
@@ -53,7 +55,9 @@ def advance(
         )
         signal = Signal(
             chunk.norms[row],
-            chunk.observed[slot],
+            chunk.values[row],
+            chunk.observed[row],
+            chunk.masked,
             chunk.products[row],
             fresh[0 if has_gram else i],
             chunk.shortlist,
@@ -67,7 +71,7 @@ def advance(
             if has_gram:
                 subtract_rows(
                     signal.products,
-                    problem.gram,
+                    problem.screen,
                     support.atoms,
                     support.coefs,
                     size,
@@ -76,13 +80,16 @@ def advance(
             # Numba compiles only the branch whose argument is not None.
             if lasso is not None:
                 size, status = lasso_pass(lasso, row, problem, signal, support, size)
+            if bound is not None:
+                task = problem, signal, support, size, status
+                size, status = seek_bound(bound, lasso, row, chunk.passes[row], *task)
             if pursuit is not None:
                 size, status = pursuit_pass(pursuit, slot, problem, signal, support, size)
             chunk.sizes[row] = size
             chunk.passes[row] += 1
             if status == RUNNING and chunk.passes[row] >= problem.max_iter * (1 + size // 64):
                 status = OUT_OF_ITERATIONS
-            if status == RUNNING and problem.min_pivot and chunk.passes[row] > 8 * (size + 8):
+            if status == RUNNING and problem.min_pivot and chunk.passes[row] > 8 * (size + 12):
                 status = NEEDS_CARE  # Rounding keeps it from settling.
             if not has_gram:
                 break

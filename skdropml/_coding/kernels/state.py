@@ -11,20 +11,25 @@ import numpy as np
 RUNNING = 0
 SOLVED = 1
 OUT_OF_ITERATIONS = 2
-NEEDS_CARE = 3  # too ill-conditioned for this precision: solve it again, in float64 with a ridge
+NEEDS_CARE = 3  # too ill-conditioned for this precision: the next, more careful solver gets it
 
 
 class Problem(NamedTuple):
-    """What all rows have in common."""
+    """What all rows have in common.
 
-    atoms: np.ndarray  # (n_atoms, n_features)
+    Passes over all atoms only *screen* them, and may do so in float32 for float64 rows. A candidate
+    is then priced exactly, so the result does not depend on that rounding.
+    """
+
+    atoms: np.ndarray  # (n_atoms, padded features)
     gram: np.ndarray  # (n_atoms, padded), or no rows where overlaps are made on demand
-    l1: np.ndarray  # (padded,) each atom's L1 penalty, as a multiple of a row's α
+    screen: np.ndarray  # the Gram matrix for the passes, or no rows where the caller makes those
     l2: np.ndarray  # (n_atoms,)
     positive: bool
     max_size: int  # no support can be larger and have independent atoms
     max_iter: int
-    epsilon: float  # the relative error of a correlation
+    epsilon: float  # the relative error of an exact correlation
+    doubt: float  # that of a screened one, if it is larger, and otherwise zero
     min_pivot: float  # a smaller one needs care; zero where that is being taken
 
 
@@ -45,7 +50,9 @@ class Signal(NamedTuple):
     """One row, as the atoms see it."""
 
     norm: float
-    observed: np.ndarray  # (n_features,) ones and zeros; unused with a Gram matrix
+    values: np.ndarray  # (n_features,) only where screening has doubt
+    observed: np.ndarray  # (padded features,) ones and zeros, or empty where all are
+    masked: np.ndarray  # (padded features,) room for the observed part of an atom
     products: np.ndarray  # (padded,) with the row
     correlations: np.ndarray  # (padded,) with its residual
     shortlist: np.ndarray  # (2, tile) scores, and the starts of the tiles that they are from
@@ -60,6 +67,8 @@ class Chunk(NamedTuple):
 
     # One entry per row.
     norms: np.ndarray
+    values: np.ndarray
+    observed: np.ndarray
     products: np.ndarray
     status: np.ndarray
     passes: np.ndarray
@@ -70,7 +79,7 @@ class Chunk(NamedTuple):
     signs: np.ndarray
     factors: np.ndarray
     inverse_pivots: np.ndarray
-    observed: np.ndarray
     # Scratch space.
+    masked: np.ndarray
     work: np.ndarray
     shortlist: np.ndarray

@@ -3,8 +3,8 @@
 import numpy as np
 
 from skdropml._coding.kernels import cholesky
-from skdropml._coding.kernels.products import distance_from_mixture, observed_overlap
-from skdropml._coding.kernels.state import Problem, Support
+from skdropml._coding.kernels.products import distance_from_mixture, dot
+from skdropml._coding.kernels.state import Problem, Signal, Support
 from skdropml._common.compile.jit import subroutine
 from skdropml._common.compile.simd import (
     LINE,
@@ -13,6 +13,7 @@ from skdropml._common.compile.simd import (
     argmax,
     keep_lanes,
     lane_of,
+    line_length,
     load_line,
     maximum,
     store,
@@ -29,32 +30,46 @@ _DEPENDENT_PIVOT = 4.0
 
 
 @subroutine
-def rounding_error(coefs: np.ndarray, size: int, norm: float, epsilon: float) -> float:
-    """Estimate the error of a computed correlation. Anything smaller counts as zero."""
+def rounding_scale(coefs: np.ndarray, size: int, norm: float) -> float:
+    """Tell what a relative error must be multiplied by, to bound that of a correlation."""
     magnitude = norm
     for start in range(0, size, LINE):
         line = keep_lanes(load_line(coefs, start), 0, size - start)
         magnitude += add_lanes(maximum(line, 0.0 - line))
-    return 4.0 * epsilon * magnitude
+    return 4.0 * magnitude
+
+
+@subroutine
+def product_with_row(problem: Problem, signal: Signal, atom: int) -> float:
+    """Get an atom's exact product with the row."""
+    if problem.doubt:
+        return dot(signal.values, problem.atoms[atom])
+    return signal.products[atom]
 
 
 @subroutine
 def measure_overlaps(
-    problem: Problem, observed: np.ndarray, support: Support, size: int, atom: int
+    problem: Problem, signal: Signal, support: Support, size: int, atom: int
 ) -> float:
     """Fill in the overlaps of ``atom`` with the support, and with itself after them.
 
     Return its product with the reconstruction.
     """
-    gram, atoms, overlaps = problem.gram, support.atoms, support.overlaps
+    gram, atoms, overlaps, masked = problem.gram, support.atoms, support.overlaps, signal.masked
     atoms[size] = atom
     support.coefs[size] = 0.0
+    if gram.shape[0] == 0:
+        for start in range(0, masked.shape[0], line_length(masked)):
+            line = load_line(problem.atoms, (atom, start))
+            if signal.observed.shape[0]:
+                line = line * load_line(signal.observed, start)
+            store(masked, start, line)
     product = 0.0
     for i in range(size + 1):
-        if gram.shape[0] > 0:
+        if gram.shape[0]:
             overlaps[i] = gram[atoms[i], atom]
         else:
-            overlaps[i] = observed_overlap(problem.atoms, observed, atoms[i], atom)
+            overlaps[i] = dot(masked, problem.atoms[atoms[i]])
         product += overlaps[i] * support.coefs[i]
     return product
 
@@ -138,7 +153,7 @@ def admit(
         if keep_signs:
             leaving, length = first_to_vanish(support, size, sign, length)
         is_fragile = pivot < problem.min_pivot * leverage
-        if is_fragile and (leaving < 0 or problem.l1.itemsize == 4):
+        if is_fragile and (leaving < 0 or problem.screen.itemsize == 4):
             return ILL_CONDITIONED
         if dependent and grown == 0.0:
             has_room = keep_signs and size < problem.max_size

@@ -4,8 +4,8 @@ import numpy as np
 
 from skdropml._coding.atoms import Atoms
 from skdropml._coding.codes import DenseCodes
-from skdropml._coding.missing import MIN_VISIBILITY, fill_with_zeros
 from skdropml._coding.settings import Settings
+from skdropml._coding.signals import MIN_VISIBILITY, Signals
 from skdropml._common.algebra import add_in_each_row, at_least, row_dots, unit_rows
 from skdropml._common.arrays import Array, move_to, namespace, zeros
 from skdropml._common.parallel.threads import Workers
@@ -18,7 +18,7 @@ class BatchedPursuitSolver:
     """Keeps, for each row, a basis of its chosen atoms that is orthonormal where it is observed."""
 
     def __init__(self, atoms: Atoms, settings: Settings) -> None:
-        if settings.positive or settings.algorithm == "lars":
+        if settings.penalty.positive or settings.algorithm == "lars":
             raise ValueError(
                 "'lars' and non-negative 'omp' run only on NumPy arrays. Move the data to the "
                 "host, or use 'lasso'."
@@ -26,10 +26,10 @@ class BatchedPursuitSolver:
         self._unit, self._settings = atoms.unit, settings
         self._inverse_norms = move_to(atoms.inverse_norms, atoms.unit, atoms.unit.dtype)
 
-    def solve(self, X: Array, workers: Workers) -> DenseCodes:
+    def solve(self, signals: Signals, workers: Workers) -> DenseCodes:
         """Code a chunk of floats."""
-        xp, unit = namespace(X), self._unit
-        X, observed = fill_with_zeros(X, self._settings)
+        X, observed, unit, max_error = *signals[:2], self._unit, self._settings.max_error or 0.0
+        xp = namespace(X)
         residuals, norms = unit_rows(X)
         epsilon = float(xp.finfo(X.dtype).eps)
         n_rows, n_steps = X.shape[0], self._settings.n_nonzero
@@ -40,7 +40,7 @@ class BatchedPursuitSolver:
         if observed is not None:
             min_seen = MIN_VISIBILITY * xp.mean(observed, axis=1)
             is_visible = xp.astype(energies > min_seen[:, None], X.dtype)
-        is_running = norms > self._settings.max_error
+        is_running = norms > max_error
         chosen = []
         for step in range(n_steps):
             if step % _STEPS_PER_CHECK == _STEPS_PER_CHECK - 1 and not xp.any(is_running):
@@ -53,7 +53,7 @@ class BatchedPursuitSolver:
             is_running &= xp.abs(row_dots(atom, residuals)) > 8 * epsilon
             if step:
                 overlaps = basis[:, :step, :] @ _observed_part(atom, observed)[:, :, None]
-                atom -= (overlaps.mT @ basis[:, :step, :])[:, 0, :]
+                atom -= (xp.matrix_transpose(overlaps) @ basis[:, :step, :])[:, 0, :]
                 triangle[:, step, :step] = overlaps[:, :, 0]
             length = xp.sqrt(row_dots(atom, _observed_part(atom, observed)))
             is_running &= length * length > 16 * epsilon
@@ -65,9 +65,9 @@ class BatchedPursuitSolver:
             atom = _observed_part(atom, observed)
             gains[:, step] = row_dots(atom, residuals)
             residuals -= gains[:, step : step + 1] * atom
-            if self._settings.max_error:
+            if max_error:
                 errors = norms * xp.sqrt(row_dots(residuals, residuals))
-                is_running &= errors > self._settings.max_error
+                is_running &= errors > max_error
             if self._settings.algorithm == "ormp":
                 energies = (1.0 if energies is None else energies) - (atom @ unit.T) ** 2
         coefs = _substitute_back(triangle, gains, len(chosen)) * norms[:, None]

@@ -2,7 +2,7 @@
 
 The compiler does not vectorise an arg-max, and does badly on loops of ten or twenty
 elements, which is where sparse coding spends its time. Kernels therefore load a *line*
-(64 bytes) or a *tile* (256 bytes) of an array, and compute on it with ``+ - * / >``, a
+(64 bytes) or a *tile* (four registers) of an array, and compute on it with ``+ - * / >``, a
 scalar standing for all lanes. LLVM maps these to the registers that the processor has.
 """
 
@@ -15,11 +15,12 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import DTypeLike
 
 LINE_BYTES = 64
-TILE_BYTES = 256
+TILE_BYTES = 256 if "+avx512f" in get_host_cpu_features() else 128
 LINE = LINE_BYTES // 8  # float64 lanes
 
 _INT32 = ir.IntType(32)
@@ -125,29 +126,34 @@ def _address(context: Any, builder: Any, kinds: Any, args: Any, vector: _Vector)
     return builder.bitcast(first, context.get_value_type(vector).as_pointer())
 
 
-def _loader(n_bytes: int) -> Any:
+def _vectors_of(n_bytes: int) -> tuple[Any, Any, Any]:
+    """Define how to load a vector of this size, fill one with a value, and count its lanes."""
+
+    def like(array: Any) -> _Vector:
+        return _Vector(array.dtype, n_bytes * 8 // array.dtype.bitwidth)
+
     def load(typing_context: Any, array: Any, index: Any) -> Any:
-        item_bytes = array.dtype.bitwidth // 8
-        vector = _Vector(array.dtype, n_bytes // item_bytes)
-
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            address = _address(context, builder, signature.args, args, vector)
-            return builder.load(address, align=item_bytes)
+            address = _address(context, builder, signature.args, args, like(array))
+            return builder.load(address, align=array.dtype.bitwidth // 8)
 
-        return vector(array, index), emit
+        return like(array)(array, index), emit
 
-    return intrinsic(load)
+    def full(typing_context: Any, array: Any, value: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return _as_vectors(context, builder, args[1:], [value], like(array))[0]
+
+        return like(array)(array, value), emit
+
+    def length(typing_context: Any, array: Any) -> Any:
+        lanes = like(array).lanes
+        return types.intp(array), lambda context, *_: context.get_constant(types.intp, lanes)
+
+    return intrinsic(load), intrinsic(full), intrinsic(length)
 
 
-load_line = _loader(LINE_BYTES)
-load_tile = _loader(TILE_BYTES)
-
-
-@intrinsic
-def tile_length(typing_context: Any, array: Any) -> Any:
-    """Count the elements of ``array`` that make one tile."""
-    lanes = TILE_BYTES * 8 // array.dtype.bitwidth
-    return types.intp(array), lambda context, *_: context.get_constant(types.intp, lanes)
+load_line, full_line, line_length = _vectors_of(LINE_BYTES)
+load_tile, full_tile, tile_length = _vectors_of(TILE_BYTES)
 
 
 @intrinsic
@@ -159,17 +165,6 @@ def store(typing_context: Any, array: Any, index: Any, vector: Any) -> Any:
         builder.store(args[2], address, align=array.dtype.bitwidth // 8)
 
     return types.void(array, index, vector), emit
-
-
-@intrinsic
-def full_tile(typing_context: Any, array: Any, value: Any) -> Any:
-    """Make a tile of the element type of ``array``, with ``value`` in every lane."""
-    vector = _Vector(array.dtype, TILE_BYTES * 8 // array.dtype.bitwidth)
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _as_vectors(context, builder, args[1:], [value], vector)[0]
-
-    return vector(array, value), emit
 
 
 @intrinsic
@@ -188,14 +183,22 @@ def _larger(builder: Any, left: Any, right: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", left, right), left, right)
 
 
-@intrinsic
-def maximum(typing_context: Any, left: Any, right: Any) -> Any:
-    """Take the larger value lane by lane."""
+def _smaller(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", left, right), left, right)
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _larger(builder, *_as_vectors(context, builder, args, signature.args, left))
 
-    return left(left, right), emit
+def _lane_by_lane(combine: Callable[..., Any]) -> Any:
+    def function(typing_context: Any, left: Any, right: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return combine(builder, *_as_vectors(context, builder, args, signature.args, left))
+
+        return left(left, right), emit
+
+    return intrinsic(function)
+
+
+# Where the first value is NaN, both give the second.
+maximum, minimum = _lane_by_lane(_larger), _lane_by_lane(_smaller)
 
 
 @intrinsic
@@ -248,6 +251,16 @@ def add_lanes(typing_context: Any, vector: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _fold(builder, args[0], ir.IRBuilder.fadd)
+
+    return vector.dtype(vector), emit
+
+
+@intrinsic
+def largest_lane(typing_context: Any, vector: Any) -> Any:
+    """Find a vector's largest value."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _fold(builder, args[0], _larger)
 
     return vector.dtype(vector), emit
 

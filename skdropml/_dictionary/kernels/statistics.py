@@ -6,22 +6,29 @@ from skdropml._common.compile.jit import kernel
 
 
 @kernel
-def reconstruct(
-    sizes: np.ndarray,
-    atoms: np.ndarray,
-    coefs: np.ndarray,
-    dictionary: np.ndarray,
-    out: np.ndarray,
-    norms: np.ndarray,
-    n_uses: np.ndarray,
-) -> None:
-    """Add up each code's reconstruction, its L1 and squared L2 norm, and each atom's uses."""
+def measure_codes(
+    sizes: np.ndarray, atoms: np.ndarray, coefs: np.ndarray, n_uses: np.ndarray
+) -> tuple[float, float]:
+    """Count each atom's uses, and return the sums of the coefficients' sizes and squares."""
+    l1, l2 = 0.0, 0.0
     for row in range(sizes.shape[0]):
         for i in range(sizes[row]):
+            n_uses[atoms[row, i]] += coefs[row, i] != 0
+            l1 += abs(coefs[row, i])
+            l2 += coefs[row, i] ** 2
+    return l1, l2
+
+
+@kernel
+def reconstruct(
+    sizes: np.ndarray, atoms: np.ndarray, coefs: np.ndarray, dictionary: np.ndarray, out: np.ndarray
+) -> None:
+    """Write each code's product with the dictionary."""
+    for row in range(sizes.shape[0]):
+        for feature in range(out.shape[1]):
+            out[row, feature] = 0
+        for i in range(sizes[row]):
             atom, coef = atoms[row, i], out.dtype.type(coefs[row, i])
-            n_uses[atom] += coef != 0
-            norms[0, row] += abs(coef)
-            norms[1, row] += coef * coef
             for feature in range(out.shape[1]):
                 out[row, feature] += coef * dictionary[atom, feature]
 

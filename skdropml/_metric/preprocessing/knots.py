@@ -32,7 +32,7 @@ class Knots(NamedTuple):
 
     @classmethod
     def place(cls, sample: np.ndarray, n_knots: int) -> Self:
-        """Give ramps to the features with three values or more, and indicators to those with gaps."""
+        """Give ramps to features with three values or more, and indicators to those with gaps."""
         knots = [_place_knots(column, n_knots) for column in sample.T]
         knots = [own if len(own) > 2 else own[:0] for own in knots]
         starts, ends = [own[:-1] for own in knots], [own[1:] for own in knots]

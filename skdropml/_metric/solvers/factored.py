@@ -85,7 +85,7 @@ class FactoredSolver:
     ) -> tuple[Array, list[Array]]:
         """Compute a batch's loss, and by backpropagation its gradient for each parameter."""
         (weights, biases, gains), dropout = self._parts(), objective.dropout
-        # Each layer's inputs have factors. The noise of hidden layers adds up, so they share the rate.
+        # The noise of hidden layers adds up, so they share the rate.
         factors = [dropout.on_units(gains, 1.0, rng)]
         factors += [dropout.on_units(1 + 0 * bias, 1 / len(biases), rng) for bias in biases]
         thinned = [own[:, None] * layer for own, layer in zip(factors, weights, strict=True)]

@@ -39,7 +39,7 @@ class Supervision(Protocol):
     def hold_out(
         self, items: np.ndarray, n_others: int, rng: np.random.Generator
     ) -> tuple[Self, Batch]:
-        """Split into the rest, and a batch that compares these items with up to ``n_others`` rows."""
+        """Split into the rest, and a batch of these items with up to ``n_others`` further rows."""
 
     def groups(self, max_rows: int, rng: np.random.Generator) -> tuple[Rows, np.ndarray]:
         """Sample rows, and number them by groups that should be close."""
@@ -60,4 +60,4 @@ def rows_in_memory(X: Rows, n_entries: int) -> int:
     """Tell how many rows to gather at a time. From Dask it is never most of the array."""
     width = max(X.nnz // X.shape[0], 1) if hasattr(X, "nnz") and X.shape[1] > 2048 else X.shape[1]
     most = max(min(n_entries // width, 2**14), 256)
-    return min(most, max(X.shape[0] // 2, 64)) if is_dask(X) else most
+    return min(most, max(2 * X.shape[0] // 5, 64)) if is_dask(X) else most

@@ -28,7 +28,7 @@ class Targets:
     def require_a_lesson(self) -> None:
         if not self.can_teach:
             raise ValueError(
-                f"A metric needs at least three rows, and a y that varies; got n_samples={self.n_rows}."
+                f"A metric needs three rows and a y that varies; got n_samples={self.n_rows}."
             )
 
     def deal(self, y: np.ndarray, max_rows: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
