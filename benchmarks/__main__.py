@@ -14,6 +14,9 @@ SUITES = {
     "shapes": ["shapes", "fresh", "penalties", "archetypes"],
     "dictionary": ["learning", "quality"],
     "metric": ["labels", "dropouts", "streams", "text"],
+    "tables": ["tables", "few", "embeddings"],
+    "triplets": ["triplets"],
+    "pictures": ["denoising"],
     "constraints": ["constraints"],
     "network": ["network", "profile"],
     "scale": ["memory", "cluster", "startup"],
@@ -46,7 +49,7 @@ def main():
     parser.add_argument(
         "--old-python", help="a Python with scikit-learn 1.5, PyLMNN and metric-learn"
     )
-    parser.add_argument("--plot", type=Path, help="where 'learning' saves objective against time")
+    parser.add_argument("--plot", type=Path, help="where 'learning' or 'triplets' saves its plot")
     options = parser.parse_args()
     give_every_openblas_the_same_kernel()  # before NumPy is imported
     os.environ["SCIPY_ARRAY_API"] = "1"

@@ -111,7 +111,9 @@ def fresh_patches(name):
 
     image, side = getattr(data, name)() / 255, FRESH[name][0]
     image = color.rgb2gray(image) if image.ndim == 3 else image
-    X = extract_patches_2d(image, (side, side), max_patches=60_000, random_state=0).reshape(-1, side**2)
+    X = extract_patches_2d(image, (side, side), max_patches=60_000, random_state=0).reshape(
+        -1, side**2
+    )
     return normalize((X - X.mean(axis=1, keepdims=True))[np.ptp(X, axis=1) > 0])
 
 

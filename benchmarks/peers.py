@@ -39,16 +39,26 @@ def spams_group_lasso(X, D, alpha, group_size):
     import spams
 
     start = np.zeros((len(D), len(X)), order="F")
-    settings = {"loss": "square", "regul": "group-lasso-l2", "size_group": group_size, "lambda1": alpha}
-    settings |= {"tol": 1e-6, "it0": 10, "max_it": 10_000, "numThreads": THREADS}
-    seconds, codes = timed(spams.fistaFlat, np.asfortranarray(X.T), np.asfortranarray(D.T), start, **settings)
+    settings = {
+        "loss": "square",
+        "regul": "group-lasso-l2",
+        "size_group": group_size,
+        "lambda1": alpha,
+    }
+    settings |= {"tol": 1e-6, "it0": 10, "max_it": 2000, "numThreads": THREADS}
+    seconds, codes = timed(
+        spams.fistaFlat, np.asfortranarray(X.T), np.asfortranarray(D.T), start, **settings
+    )
     return seconds, codes.T
 
 
 def spams_archetypes(X, n_atoms):
     import spams
 
-    seconds, atoms = timed(spams.archetypalAnalysis, np.asfortranarray(X.T), n_atoms, numThreads=THREADS)
+    # It reports each step on standard output, whatever it is asked.
+    seconds, atoms = timed(
+        spams.archetypalAnalysis, np.asfortranarray(X.T), n_atoms, numThreads=THREADS
+    )
     return seconds, atoms.T
 
 

@@ -7,7 +7,7 @@ from skdropml._dictionary.estimator import OnlineDictionaryLearner
 from skdropml._metric.estimator import DropoutMetricLearner
 from skdropml._metric.predictors import SoftNeighborsClassifier, SoftNeighborsRegressor
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DropoutMetricLearner",
     "OnlineDictionaryLearner",

@@ -252,7 +252,9 @@ def plot_embedding(
     for axes, (title, rows) in zip(ax, views.items(), strict=True):
         points, is_usual = _principal_plane(rows)
         if is_continuous:
-            dots = axes.scatter(*points.T, s=9, c=y.reshape(len(y), -1)[:, 0], linewidths=0)
+            dots = axes.scatter(
+                points[:, 0], points[:, 1], s=9, c=y.reshape(len(y), -1)[:, 0], linewidths=0
+            )
         else:
             _draw_classes(points, y, axes)
         low, high = points[is_usual].min(axis=0), points[is_usual].max(axis=0)
@@ -270,7 +272,9 @@ def plot_embedding(
 def _draw_classes(points: np.ndarray, y: np.ndarray, ax: Axes) -> None:
     for index, name in enumerate(np.unique(y)):
         style: dict[str, Any] = {"color": f"C{index % 10}", "marker": _MARKERS[index // 10 % 4]}
-        ax.scatter(*points[y == name].T, s=9, linewidths=0, label=str(name), **style)
+        ax.scatter(
+            points[y == name, 0], points[y == name, 1], s=9, linewidths=0, label=str(name), **style
+        )
 
 
 def _principal_plane(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

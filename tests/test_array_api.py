@@ -5,13 +5,14 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn import config_context
 from sklearn.base import clone
+from sklearn.utils import _array_api
 
 from skdropml import DropoutMetricLearner, OnlineDictionaryLearner, SparseCoder, sparse_encode
-from skdropml._common.arrays import device, to_numpy
+from skdropml._common.arrays import device, namespace, to_numpy
 from skdropml._metric.dropout import RULES
 from tests.coding.problems import easy_problem, objective, options
 from tests.dictionary.planted import mean_objective, planted
-from tests.estimators import X, gram, y
+from tests.estimators import ESTIMATORS, X, every_estimator, gram, y
 
 
 @pytest.fixture(params=["array_api_strict", "torch", "torch:cuda", "cupy"])
@@ -113,3 +114,63 @@ def test_other_ways_to_learn_a_metric(method, arguments, move):
     expected = gram(getattr(clone(learner), method)(X, *arguments).transform(X))
     getattr(learner, method)(rows, *map(move, arguments))
     assert_allclose(gram(back(learner.transform(rows), rows)), expected, atol=5e-3 * expected.max())
+
+
+@every_estimator
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_a_device_without_float64(estimator, method):
+    xp = pytest.importorskip("array_api_strict")
+    rows = xp.asarray(X.astype(np.float32), device=xp.Device("no_float64"))
+    expected = getattr(clone(estimator), method)(X.astype(np.float32), y).score(X, y)
+    with config_context(array_api_dispatch=True):
+        model = getattr(clone(estimator), method)(rows, y)
+        back(model.transform(rows), rows)
+        assert model.score(rows, y) == pytest.approx(expected, abs=0.05)
+
+
+@every_estimator
+def test_a_model_follows_move_estimator_to(estimator, move):
+    if not hasattr(_array_api, "move_estimator_to"):
+        pytest.skip("This scikit-learn cannot move estimators")
+    model, rows = clone(estimator).fit(X, y), move(X)
+    moved = _array_api.move_estimator_to(model, namespace(rows), device(rows))
+    assert_allclose(back(moved.transform(rows), rows), model.transform(X), atol=5e-3)
+
+
+def test_bfloat16_in_torch_gives_float32():
+    torch = pytest.importorskip("torch")
+    rows = torch.asarray(X.copy()).bfloat16()
+    for dispatch in False, True:
+        with config_context(array_api_dispatch=dispatch):
+            for estimator in ESTIMATORS.values():
+                assert to_numpy(clone(estimator).fit_transform(rows, y)).dtype == np.float32
+
+
+def test_fista_converges_where_products_are_coarse_as_with_tf32_in_torch():
+    torch = pytest.importorskip("torch")
+
+    class Coarse(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if function.__name__ in ("matmul", "__matmul__"):
+                args = [part.half().float() for part in args]  # ten bits, as TF32 has
+            return function(*args, **(kwargs or {}))
+
+    X, D = easy_problem()
+    with config_context(array_api_dispatch=True), Coarse():
+        found = sparse_encode(torch.asarray(X).float(), D, alpha=0.2).numpy()
+    assert_allclose(
+        objective(X, D, found, 0.2), objective(X, D, sparse_encode(X, D, alpha=0.2), 0.2), rtol=0.01
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"penalty_weights": np.arange(24) % 3 + 1}, {"groups": np.arange(24) // 3}],
+    ids="+".join,
+)
+def test_weights_and_groups_run_and_bounds_are_refused_by_name(options, move):
+    X, D = easy_problem()
+    found = to_numpy(sparse_encode(move(X), D, alpha=0.3, **options))
+    assert_allclose(found, sparse_encode(X, D, alpha=0.3, **options), atol=2e-3)
+    with pytest.raises(ValueError, match="sum_to_one runs only"):
+        sparse_encode(move(X), D, sum_to_one=True)

@@ -37,7 +37,7 @@ def _faces(folder, n_rows):
 
 def _embeddings(folder, n_atoms):
     atoms = np.load(folder / "tokens.npz")["X_train"][:n_atoms].astype(float)
-    return datasets.load("banking77", folder)[2][:2000], normalize(atoms), 0.05, True
+    return datasets.load("banking77", folder)[2][:1000], normalize(atoms), 0.05, True
 
 
 _SHAPES = {
@@ -85,7 +85,11 @@ def penalties(options):
     X, rng = X[:10_000], np.random.default_rng(0)
     W = rng.uniform(0.5, 2, (len(X), len(D)))
     calls = [
-        ("lasso", {"lambda1": alpha, "lambda2": 0.1, "pos": True}, {"alpha": alpha, "l2_penalty": 0.1, "positive": True}),
+        (
+            "lasso",
+            {"lambda1": alpha, "lambda2": 0.1, "pos": True},
+            {"alpha": alpha, "l2_penalty": 0.1, "positive": True},
+        ),
         ("omp", {"eps": 0.09}, {"algorithm": "ormp", "max_error": 0.3}),
         ("lassoWeighted", {"lambda1": alpha}, {"alpha": alpha, "penalty_weights": W}),
         ("lasso", {"lambda1": 0.16, "mode": 1}, {"max_error": 0.4}),
@@ -99,9 +103,17 @@ def penalties(options):
         seconds, H = best_time(sparse_encode, X, D, **ours)
         name = function + (f", mode {theirs['mode']}" if "mode" in theirs else "")
         row(name, ", ".join(ours), spams[0] / seconds, f"{np.abs((H - spams[1]) @ D).max():.0e}")
-    X, groups = X[:500], np.arange(len(D)) // 4
-    spams, (seconds, H) = peers.spams_group_lasso(X, D, alpha, 4), best_time(sparse_encode, X, D, alpha=alpha, groups=groups)
-    row("fistaFlat, gap 1e-6", "alpha, groups", spams[0] / seconds, f"{np.abs((H - spams[1]) @ D).max():.0e}")
+    X, groups = X[:100], np.arange(len(D)) // 4
+    spams, (seconds, H) = (
+        peers.spams_group_lasso(X, D, alpha, 4),
+        best_time(sparse_encode, X, D, alpha=alpha, groups=groups),
+    )
+    row(
+        "fistaFlat, gap 1e-6",
+        "alpha, groups",
+        spams[0] / seconds,
+        f"{np.abs((H - spams[1]) @ D).max():.0e}",
+    )
 
 
 def archetypes(options):
@@ -113,4 +125,9 @@ def archetypes(options):
         seconds, ours = best_time(learner.fit, X, budget=0.1)[0], learner.components_
         errors = [squared_error(X, D, sparse_encode(X, D, sum_to_one=True)) for D in (ours, theirs)]
         angles = np.degrees(np.arccos((normalize(theirs) @ normalize(ours).T).max(axis=1)))
-        row(seed, spams_seconds / seconds, f"{errors[0] / errors[1]:.4f}", ", ".join(f"{a:.1f}" for a in angles))
+        row(
+            seed,
+            spams_seconds / seconds,
+            f"{errors[0] / errors[1]:.4f}",
+            ", ".join(f"{a:.1f}" for a in angles),
+        )

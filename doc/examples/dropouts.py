@@ -12,7 +12,7 @@ from skdropml.plotting import plot_embedding
 
 X, y = load_digits(return_X_y=True)
 X = np.hstack([X, np.random.default_rng(0).normal(0, X.std(), X.shape)])
-splits = StratifiedShuffleSplit(10, train_size=150, random_state=0)
+splits = StratifiedShuffleSplit(5, train_size=150, random_state=0)
 
 # Each dropout stands after its own solver without one.
 on_matrix = ["frobenius", "l1", "structured_frobenius", "structured_l1", "trace"]

@@ -32,7 +32,7 @@ class Atoms:
         return Atoms(to_numpy(self.given) * (self.norms > 0)[:, None], np.empty(0))
 
     def sharing_norms(self, penalty: Penalty) -> "Atoms":
-        """Scale the atoms as far as a penalty allows. Those of a group then have at most unit norm."""
+        """Scale the atoms as a penalty allows. Those of a group then have at most unit norm."""
         shared = Atoms(self.given, self.like)
         norms = penalty.shared_norms(self.norms)
         factors = move_to(self.norms / np.where(norms > 0, norms, 1), self.unit, self.unit.dtype)

@@ -7,7 +7,7 @@ from sklearn.utils import Tags
 
 from skdropml._coding.base import BaseCoder
 from skdropml._coding.settings import Settings, resolve_settings
-from skdropml._common.arrays import location
+from skdropml._common.arrays import zeros
 from skdropml._common.validation import require_finite_rows, validate_rows
 
 
@@ -171,7 +171,7 @@ class SparseCoder(BaseCoder):
             self._validate_params()
             atoms, settings = self._prepare(X)
             require_finite_rows(X, settings.nan_advice)
-            self._location = location(X)
+            self._marker = zeros((0,), X)
             self.n_components_ = atoms.shape[0]
         return self
 

@@ -12,6 +12,7 @@ Array: TypeAlias = Any  # of any library that follows the array API
 Rows: TypeAlias = Any  # an Array, a CSR matrix or a Dask array, of any real dtype
 
 is_dask = array_api_compat.is_dask_array
+_HAS_FLOAT64: dict[tuple[str, str], bool] = {}
 
 
 def is_on_host(X: Rows) -> bool:
@@ -40,7 +41,15 @@ def float_dtype(X: Rows) -> Any:
     if xp is np:
         return np.dtype(np.float32 if X.dtype.char == "f" else np.float64)
     is_double = X.dtype == xp.float64 or not xp.isdtype(X.dtype, "real floating")
-    return xp.float64 if is_double else xp.float32
+    return xp.float64 if is_double and _has_float64(xp, device(X)) else xp.float32
+
+
+def _has_float64(xp: Any, where: Any) -> bool:
+    """Apple's GPUs have none."""
+    key = xp.__name__, str(where)
+    if key not in _HAS_FLOAT64:
+        _HAS_FLOAT64[key] = "float64" in xp.__array_namespace_info__().dtypes(device=where)
+    return _HAS_FLOAT64[key]
 
 
 def to_numpy(array: Array) -> np.ndarray:
@@ -48,7 +57,8 @@ def to_numpy(array: Array) -> np.ndarray:
     if isinstance(array, np.ndarray):
         return np.asarray(array)
     if array_api_compat.is_torch_array(array):
-        return array.detach().cpu().numpy()
+        is_unknown_to_numpy = str(array.dtype) == "torch.bfloat16"
+        return (array.float() if is_unknown_to_numpy else array).detach().cpu().numpy()
     if array_api_compat.is_cupy_array(array):
         return array.get()
     if array_api_compat.is_array_api_strict_namespace(_own_namespace(array)):
@@ -71,7 +81,13 @@ def move_to(array: Array, like: Rows, dtype: Any = None) -> Array:
     if xp is np:
         return np.asarray(to_numpy(array), dtype)
     if is_on_host(array) or namespace(array) is not xp or device(array) != device(like):
-        array = xp.asarray(np.array(to_numpy(array), order="C"), device=device(like))
+        array = to_numpy(array)
+        is_single = (dtype is not None and dtype == xp.float32) or (
+            array.dtype == np.float64 and not _has_float64(xp, device(like))
+        )
+        array = xp.asarray(
+            np.array(array, np.float32 if is_single else None, order="C"), device=device(like)
+        )
     return array if dtype is None else xp.astype(array, dtype, copy=False)
 
 
@@ -128,4 +144,4 @@ def copy_of(array: Array) -> Array:
 
 def checksum(arrays: list[Array]) -> int:
     """Hash the contents of some arrays."""
-    return sum(zlib.crc32(np.ascontiguousarray(to_numpy(array))) for array in arrays)
+    return sum(zlib.crc32(np.ascontiguousarray(to_numpy(array)).data) for array in arrays)

@@ -118,6 +118,8 @@ def load(saved: Saved) -> Saved:
 def _from_format_1(saved: Saved) -> None:
     if saved.get("transform_algorithm") == "auto" and saved["transform_alpha"] is not None:
         saved["transform_n_nonzero_coefs"] = None  # It was ignored, and is now refused.
+    if saved.pop("_location", None) == "numpy":
+        saved["_marker"] = np.empty(0)
     if "transform_algorithm" in saved:
         saved |= dict.fromkeys(["transform_max_l1", "penalty_weights", "groups"], None)
         saved["sum_to_one"] = False

@@ -44,6 +44,11 @@ def check_rows(X: Any, name: str = "X", estimator: BaseEstimator | None = None) 
         X = _plain_block(X)
     elif not isinstance(X, np.ndarray) and array_api_compat.is_array_api_obj(X):
         if get_config()["array_api_dispatch"]:
+            if array_api_compat.is_jax_array(X):
+                raise TypeError(
+                    "JAX arrays cannot be changed in place, which the solvers need. Use "
+                    "numpy.asarray(X), or turn off array_api_dispatch."
+                )
             return _check_table(X.detach() if array_api_compat.is_torch_array(X) else X, name)
         X = to_numpy(X)
     if type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
@@ -72,9 +77,12 @@ def validate_rows(estimator: BaseEstimator, X: Any, *, reset: bool) -> Rows:
 
 
 def require_same_location(estimator: BaseEstimator, X: Rows) -> None:
-    """Under array API dispatch, refuse to move a fitted model to the data without being told."""
-    fitted_on = getattr(estimator, "_location", None)
-    if fitted_on not in (None, location(X)) and get_config()["array_api_dispatch"]:
+    """Under array API dispatch, refuse to move a fitted model to the data without being told.
+
+    ``_marker`` is an empty array on the model's device, which ``move_estimator_to`` takes along.
+    """
+    fitted_on = location(getattr(estimator, "_marker", X))
+    if fitted_on != location(X) and get_config()["array_api_dispatch"]:
         raise ValueError(
             f"Inputs passed to {type(estimator).__name__}.transform() must use the same namespace "
             f"and device as those it was fitted on: {fitted_on}, not {location(X)}. Move the data, "

@@ -12,6 +12,9 @@ from skdropml._coding.settings import Settings
 from skdropml._common.algebra import at_least, unit_rows
 from skdropml._common.arrays import Array, namespace
 from skdropml._common.parallel.threads import Workers
+from skdropml._dictionary.statistics import Statistics
+
+_ROWS_PER_ARCHETYPE = 8
 
 
 class AtomConstraint:
@@ -21,6 +24,7 @@ class AtomConstraint:
     # then apply it. With None, atoms move through `project`.
     floor: ClassVar[float | None] = float("-inf")
     is_unit: ClassVar[bool] = True
+    relaxation: ClassVar[float] = 1.0  # lengthens the steps through `project`; below 2
 
     def restrict(self, targets: Array) -> Array:
         """Find the nearest allowed direction to each row, at any length."""
@@ -31,8 +35,8 @@ class AtomConstraint:
         atoms, norms = unit_rows(self.restrict(targets))
         return atoms, norms > 0
 
-    def for_step(self, dictionary: Array, worst_rows: np.ndarray) -> "AtomConstraint":
-        """Get the set that the atoms may move in, after a batch."""
+    def for_step(self, dictionary: Array, sums: Statistics, rows: np.ndarray) -> "AtomConstraint":
+        """Get the set that the atoms may move in, after a batch with these rows."""
         return self
 
 
@@ -76,18 +80,21 @@ class FewEntries(AtomConstraint):
 class MixturesOfRows(AtomConstraint):
     """Archetypes (Cutler and Breiman, 1994).
 
-    A step keeps them in the hull of the present atoms and of the rows that those fit worst, which
-    are the ones that lie furthest outside. A target's projection on that hull is itself a code.
+    A step keeps them in the hull of the present atoms and of the rows that lie furthest in the
+    directions in which they are pulled. A target's projection on that hull is itself a code.
     """
 
     floor = None
     is_unit = False
+    relaxation = 1.8
     hull: Encoder | None = None
 
-    def for_step(self, dictionary: Array, worst_rows: np.ndarray) -> "MixturesOfRows":
+    def for_step(self, dictionary: Array, sums: Statistics, rows: np.ndarray) -> "MixturesOfRows":
         """See :class:`AtomConstraint`."""
         settings = Settings("lasso", Penalty(positive=True), sum_to_one=True, max_iter=1000)
-        corners = Atoms(np.vstack([dictionary, worst_rows]), dictionary)
+        pulls = (sums.B - sums.A @ dictionary) @ rows.T
+        furthest = np.unique(np.argsort(-pulls, axis=1)[:, :_ROWS_PER_ARCHETYPE])
+        corners = Atoms(np.vstack([dictionary, rows[furthest]]), dictionary)
         return MixturesOfRows(Encoder(corners, settings, Workers(1)))
 
     def project(self, targets: Array) -> tuple[Array, Array]:

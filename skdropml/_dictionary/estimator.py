@@ -23,7 +23,7 @@ from skdropml._coding.settings import (
     options_given,
     resolve_settings,
 )
-from skdropml._common.arrays import Array, Rows, copy_of, location, move_to, to_numpy
+from skdropml._common.arrays import Array, Rows, copy_of, move_to, to_numpy, zeros
 from skdropml._common.estimator import draw_seed
 from skdropml._common.parallel.threads import Workers, with_workers
 from skdropml._common.plateau import Plateau
@@ -41,7 +41,7 @@ from skdropml._common.validation import (
 )
 from skdropml._dictionary.constraints import AtomConstraint, choose_constraint
 from skdropml._dictionary.fitting import Run
-from skdropml._dictionary.schedule import Schedule, auto_batch_size
+from skdropml._dictionary.schedule import Schedule
 from skdropml._dictionary.seeding import initial_state
 from skdropml._dictionary.spread import Spread, largest_norm, require_usable_scale
 from skdropml._dictionary.state import State
@@ -74,8 +74,9 @@ class OnlineDictionaryLearner(BaseCoder):
     dict_update : {"bcd", "gradient"}, default="bcd"
         Block coordinate descent, or a normalised gradient step. Neither has a learning rate.
     batch_size : int, "auto" or None, default="auto"
-        The most rows in a step. ``"auto"`` is 512, or more for thousands of atoms. ``None`` is the
-        batch algorithm: code all rows, update the atoms until they settle, and repeat.
+        The most rows in a step. ``"auto"`` is 512, or more for archetypes and for thousands of
+        atoms. ``None`` is the batch algorithm: code all rows, update the atoms until they settle,
+        and repeat.
     forgetting : float or "auto", default="auto"
         The share β of the running sums that outlasts a full batch. A fixed β follows a drifting
         stream. ``"auto"`` forgets less and less, and converges.
@@ -402,11 +403,9 @@ class OnlineDictionaryLearner(BaseCoder):
     def _make_trainer(
         self, X: Rows, state: State, constraint: AtomConstraint, workers: Workers, is_stream: bool
     ) -> Trainer:
-        forgetting = None if isinstance(self.forgetting, str) else float(self.forgetting)
-        batch_size = (
-            auto_batch_size(state.n_atoms) if isinstance(self.batch_size, str) else self.batch_size
+        schedule = Schedule.of(
+            self.batch_size, self.forgetting, self.shuffle, state.n_atoms, self.sum_to_one
         )
-        schedule = Schedule(batch_size, forgetting, self.shuffle)
         is_auto, shape = isinstance(self.alpha, str), state.dictionary.shape
         share = -math.expm1(-X.shape[0] / schedule.horizon(state)) if is_stream else 1.0
         state.measure_spread(X, share, rescale=is_auto)
@@ -424,7 +423,7 @@ class OnlineDictionaryLearner(BaseCoder):
         self.components_ = copy_of(state.mean_dictionary)  # The user may write to it.
         self.n_components_ = state.n_atoms
         self.atom_usage_ = move_to(state.mean_usage, state.dictionary, state.dictionary.dtype)
-        self._location = location(state.dictionary)
+        self._marker = zeros((0,), state.dictionary)
 
     def _given_dictionary(self) -> Array:
         if not hasattr(self, "_state"):
@@ -476,8 +475,9 @@ def _warn_if_alpha_is_too_large(X: Rows, settings: Settings) -> None:
     largest = largest_norm(X)  # No unit atom correlates with a row by more than that.
     if settings.penalty.alpha > 0 and largest > 0:
         warnings.warn(
-            f"Every code is zero with alpha={settings.penalty.alpha:g}, so nothing was learned. For these "
-            f"rows alpha must be below {largest:.4g}, and is best far below. Try alpha='auto'.",
+            f"Every code is zero with alpha={settings.penalty.alpha:g}, so nothing was learned. "
+            f"For these rows alpha must be below {largest:.4g}, and is best far below. "
+            "Try alpha='auto'.",
             UserWarning,
             stacklevel=7,
         )

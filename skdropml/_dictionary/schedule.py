@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -15,13 +16,10 @@ _FIRST_ROWS_PER_ATOM = 0.75
 _SHORTEST_MEMORY = 320
 _MEMORY_GROWTH = 0.45
 _AVERAGED_SHARE = 1 / 6
+# Archetypes are made of rare, extreme rows, and creep outwards while old codes hold them back.
+_ARCHETYPE_BATCH, _ARCHETYPE_FORGETTING = 3000, 0.03
 _MIN_BLOCKS_PER_STEP = 4
 _ROWS_PER_BLOCK = 2048
-
-
-def auto_batch_size(n_atoms: int) -> int:
-    """Let a step's rows outweigh its work on the atoms, which grows with their square."""
-    return 512 if n_atoms <= 2048 else 2 * n_atoms if n_atoms <= 8192 else n_atoms
 
 
 def _first_memory(state: State) -> float:
@@ -36,6 +34,28 @@ class Schedule:
     forgetting: float | None  # for a full batch; None for a memory that grows
     shuffle: bool
     n_distinct: float = math.inf  # the rows that keep coming round, if this is no stream
+
+    @classmethod
+    def of(
+        cls,
+        batch_size: int | str | None,
+        forgetting: float | str,
+        shuffle: bool,
+        n_atoms: int,
+        has_archetypes: bool,
+    ) -> Self:
+        """Settle the parameters that are "auto"."""
+        if isinstance(batch_size, str):
+            # A step's rows should outweigh its work on the atoms, which grows with their square.
+            batch_size = 512 if n_atoms <= 2048 else max(n_atoms, min(2 * n_atoms, 8192))
+            batch_size = _ARCHETYPE_BATCH if has_archetypes else batch_size
+        if isinstance(forgetting, str):
+            return cls(
+                batch_size,
+                _ARCHETYPE_FORGETTING if has_archetypes and batch_size else None,
+                shuffle,
+            )
+        return cls(batch_size, float(forgetting), shuffle)
 
     def memory(self, state: State) -> float:
         """Tell how many recent rows the running sums stand for.

@@ -17,7 +17,7 @@ from skdropml._common.lazy import lazy
 from skdropml._common.persistence import record
 
 _SAMPLE_ROWS = 1024
-_SAMPLE_ENTRIES = 2**22
+_SAMPLE_ENTRIES = 2**20
 _CENTER_ROWS = 256
 
 
@@ -66,7 +66,7 @@ class Spread:
 
     def updated(self, X: Rows, share: float, rng: np.random.Generator) -> "Spread":
         """Let rows of ``X`` fill up the sample, or take over ``share`` of it if that is more."""
-        capacity = min(_SAMPLE_ROWS, max(_SAMPLE_ENTRIES // X.shape[1], 64))
+        capacity = min(_SAMPLE_ROWS, max(_SAMPLE_ENTRIES // X.shape[1], 32))
         count = max(capacity - len(self.distances), int(share * capacity + rng.random()))
         if not count:
             return self

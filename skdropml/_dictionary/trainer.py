@@ -25,7 +25,7 @@ from skdropml._dictionary.updates import UPDATES, settle
 
 _MOVES_PER_MEMORY = 2.5
 _FEWEST_MOVED = 128
-_HULL_ROWS = 64  # of a batch, towards which archetypes can move
+_HULL_ROWS = 4096  # of a batch, towards which archetypes can move
 
 
 @dataclass
@@ -48,7 +48,7 @@ class Trainer:
         decay, horizon = schedule.decay(state, n_rows), schedule.horizon(state)
         n_worst = replacement.count_candidates(state, n_rows, schedule.memory(state))
         weight = (1 - decay) / n_rows
-        n_worst = n_worst if self.constraint.is_unit else _HULL_ROWS + 2 * state.n_atoms
+        is_review, n_worst = n_worst > 0, n_worst if self.constraint.is_unit else _HULL_ROWS
         summary = self._summarize(X, rows, state.dictionary, n_worst, state.sums, decay, weight)
         assert summary.sums is not None
         loss = summary.loss / n_rows
@@ -62,13 +62,13 @@ class Trainer:
 
         state.sums = summary.sums
         # The sums of an atom that the batch did not use have only shrunk, so it stays where it is.
-        allowed = self.constraint.for_step(state.dictionary, summary.worst_rows)
+        allowed = self.constraint.for_step(state.dictionary, state.sums, summary.worst_rows)
         self._move_atoms(np.flatnonzero(summary.n_uses), allowed, n_rows / schedule.memory(state))
         state.n_rows += n_rows
         self._update_means(summary.n_uses / n_rows, n_rows, decay)
         if swap:
             replacement.judge_swap(state, swap, gain, n_rows)
-        elif n_worst:
+        elif is_review:
             candidates = atoms_from_rows(summary.worst_rows, self.constraint)
             has_replaced = replacement.replace_unused(state, candidates, horizon)
             if not has_replaced and schedule.batch_size is not None and self.constraint.is_unit:

@@ -28,8 +28,10 @@ def _descend_together(
     """
     xp, atoms = namespace(dictionary), dictionary[block, :]
     curvatures = xp.sum(xp.abs(sums.A[block, block]), axis=1, keepdims=True)
-    curvatures = at_least(curvatures, float(xp.finfo(atoms.dtype).smallest_normal))
-    targets = atoms + (sums.B[block, :] - sums.A[block, :] @ dictionary) / curvatures
+    curvatures = at_least(curvatures, float(xp.finfo(atoms.dtype).smallest_normal) ** 0.9)
+    targets = atoms + (sums.B[block, :] - sums.A[block, :] @ dictionary) * (
+        constraint.relaxation / curvatures
+    )
     moved, is_usable = constraint.project(targets)
     return xp.where(is_usable[:, None], moved, atoms)
 

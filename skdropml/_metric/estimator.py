@@ -17,10 +17,10 @@ from skdropml._common.arrays import (
     checksum,
     float_dtype,
     is_dask,
-    location,
     map_arrays,
     move_to,
     to_numpy,
+    zeros,
 )
 from skdropml._common.batches import sample_rows
 from skdropml._common.blocks import map_blocks
@@ -70,9 +70,9 @@ _AUTO = StrOptions({"auto"})
 
 def _is_linear(learner: "DropoutMetricLearner") -> bool:
     if hasattr(learner, "_state"):
-        is_curved = hasattr(learner, "coefs_") or learner._state.features.knots
+        is_curved = hasattr(learner, "coefs_") or bool(learner._state.features.knots)
     else:
-        is_curved = np.size(learner.hidden_layer_sizes) or learner.n_knots not in (None, "auto")
+        is_curved = np.size(learner.hidden_layer_sizes) > 0 or learner.n_knots not in (None, "auto")
     if is_curved:
         raise AttributeError("A map with hidden_layer_sizes or knots has no Mahalanobis matrix.")
     return True
@@ -256,6 +256,8 @@ class DropoutMetricLearner(Transformer):
     n_iter_: int
     loss_curve_: list[float]
     n_steps_: int
+    validation_curve_: list[float]
+    validation_steps_: list[int]
     _state: State
 
     def __init__(
@@ -516,7 +518,7 @@ class DropoutMetricLearner(Transformer):
         )
         self.dropout_, self.dropout_rate_ = state.dropout, state.rate
         self.loss_, self.solver_ = training.objective().loss.name, state.model.solver.name
-        self._location = location(like)
+        self._marker = zeros((0,), like)
         state.checksum = checksum(weights + biases[:-1])
         self._state = replace(
             state, model=state.model.copied_to(like), stream=replace(state.stream)
@@ -526,13 +528,18 @@ class DropoutMetricLearner(Transformer):
         """Get the map from the public attributes, which the user may have changed."""
         if not hasattr(self, "_state"):
             check_is_fitted(self, "_state")
-        layers = (
+        weights, biases = (
             (self.coefs_, self.intercepts_)
             if hasattr(self, "coefs_")
             else ([self.components_.T], [])
         )
         return Embedding(
-            self._state.features, self.mean_, *layers, nan_advice(self.on_missing), self.n_jobs
+            self._state.features,
+            self.mean_,
+            weights,
+            biases,
+            nan_advice(self.on_missing),
+            self.n_jobs,
         )
 
     @property

@@ -36,6 +36,7 @@ from skdropml._metric.solvers.projected import ProjectedSolver
 from skdropml._metric.supervision.base import Batch, Supervision, fetch, rows_in_memory
 from skdropml._metric.whitening import Whitener
 
+Layers = tuple[list[np.ndarray], list[np.ndarray]]  # weights, and the hidden layers' biases
 SOLVERS: dict[str, Any] = {solver.name: solver for solver in (FactoredSolver, ProjectedSolver)}
 # A narrow run learns so many directions besides one for each group.
 _SPARE_DIRECTIONS = 48
@@ -146,7 +147,7 @@ class Model:
         solver.n_steps = self.solver.n_steps
         return replace(self, solver=solver)
 
-    def layers(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    def layers(self) -> Layers:
         """Get the map of the training columns, in float64 on the host."""
         weights, biases = map_arrays(
             lambda part: to_numpy(part).astype(float), self.solver.layers()

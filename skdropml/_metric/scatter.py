@@ -23,7 +23,7 @@ class Scatter:
         squares = X.power(2).sum(axis=0) if sp.issparse(X) else np.einsum("ij,ij->j", X, X)
         self._variances = np.maximum(squares / n_rows - offset, 0)
         self._between = (sizes @ (means * means) / n_rows - offset).clip(0, self._variances)
-        self.emphasis = self._weigh_features(np.count_nonzero(sizes))
+        self.emphasis = self._weigh_features(int(np.count_nonzero(sizes)))
 
     def _weigh_features(self, n_groups: int) -> np.ndarray:
         """Favour the features whose groups differ by more than chance. The mean variance is one."""

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from skdropml._common.algebra import scale_columns
-from skdropml._common.arrays import as_dense_floats, to_host
+from skdropml._common.arrays import Rows, as_dense_floats, to_host
 from skdropml._common.parallel.threads import Workers
 from skdropml._metric.config import Config
-from skdropml._metric.model import Model, Source
+from skdropml._metric.model import Layers, Model, Source
 from skdropml._metric.plan import Plan
 from skdropml._metric.solvers.base import Objective
 from skdropml._metric.solvers.network import forward
@@ -65,12 +65,16 @@ def standardizer(source: Source) -> np.ndarray:
     )
 
 
-def total_variance(source: Source, layers: tuple[list[np.ndarray], list[np.ndarray]]) -> float:
+def _embed(Z: Rows, layers: Layers, workers: Workers) -> np.ndarray:
+    weights, biases = ([part.astype(Z.dtype) for part in parts] for parts in layers)
+    return forward(Z, weights, biases, workers)[-1]
+
+
+def total_variance(source: Source, layers: Layers) -> float:
     """Measure the variance that a map gives to a sample of converted rows."""
     X = source.supervision.X
     Z = to_host(X[:: -(-X.shape[0] // 2048), ...])
-    weights, biases = ([part.astype(Z.dtype) for part in parts] for parts in layers)
-    return float(forward(Z, weights, biases, Workers(1))[-1].var(axis=0).sum()) or 1.0
+    return float(_embed(Z, layers, Workers(1)).var(axis=0).sum()) or 1.0
 
 
 def run_trial(
@@ -97,9 +101,7 @@ def run_trial(
     layers = model.layers()
     layers[0][-1] /= np.sqrt(total_variance(source, layers))
     Z, comparison = to_host(source.read(batch)), batch.comparison
-    points = forward(Z, *([part.astype(Z.dtype) for part in parts] for parts in layers), workers)[
-        -1
-    ]
+    points = _embed(Z, layers, workers)
     learned = standardized = comparison.distances(points, points, workers)
     if config.averages(n_features):
         points = scale_columns(as_dense_floats(Z), standardizer(source).astype(Z.dtype))[

@@ -40,9 +40,7 @@ def test_weighted_codes_are_optimal(problem, log_alpha, per_row, positive, dtype
     X, D = without_faint_atoms(*problem)
     weights = np.random.default_rng(0).choice([0, 0.3, 1, 1, 5], (len(X), len(D)))
     weights, X, alpha = weights if per_row else weights[0], X.astype(dtype), 10.0**log_alpha
-    H = sparse_encode(
-        X, D, alpha=alpha, penalty_weights=weights, positive=positive
-    )
+    H = sparse_encode(X, D, alpha=alpha, penalty_weights=weights, positive=positive)
     assert_optimal(X, D, H, alpha * weights, positive=positive)
 
 

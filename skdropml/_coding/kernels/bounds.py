@@ -77,7 +77,11 @@ def seek_bound(
         return size, status
     weights = lasso.weights[min(row, lasso.weights.shape[0] - 1)]
     invisible = problem.epsilon * rounding_scale(support.coefs, size, signal.norm) / bound.weight
-    lowest = -np.inf if bound.kind == EXACT_L1 else max(_DESCENT * alpha, floor) * (alpha > 1.001 * floor)
+    lowest = (
+        -np.inf
+        if bound.kind == EXACT_L1
+        else max(_DESCENT * alpha, floor) * (alpha > 1.001 * floor)
+    )
     is_done = False
     if status == RUNNING and bound.kind != EXACT_L1:
         lowest = max(lowest, min(alpha, floor))

@@ -8,32 +8,47 @@ import numpy as np
 
 from skdropml._coding.kernels.state import Support
 from skdropml._common.compile.jit import subroutine
-from skdropml._common.compile.simd import LINE, add_lanes, keep_lanes, lane_of, load_line, store
+from skdropml._common.compile.simd import (
+    LINE,
+    add_lanes,
+    full_line,
+    keep_lanes,
+    lane_of,
+    load_line,
+    store,
+)
 
 
 @subroutine
 def _substitute_forward(factor: np.ndarray, size: int, rhs: np.ndarray, out: np.ndarray) -> None:
     for start in range(0, size, LINE):
-        filled = size - start
-        line = keep_lanes(load_line(rhs, start), 0, filled)
-        for i in range(start):
-            line = line - out[i] * keep_lanes(load_line(factor, (i, start)), 0, filled)
+        # Two sums halve the wait for each multiplication. Lanes past the size hold rubbish.
+        line, other = load_line(rhs, start), full_line(rhs, 0.0)
+        for i in range(0, start, 2):
+            line = line - out[i] * load_line(factor, (i, start))
+            other = other - out[i + 1] * load_line(factor, (i + 1, start))
+        line = line + other
         for lane in range(LINE - 1):
-            column = keep_lanes(load_line(factor, (start + lane, start)), lane + 1, filled)
-            line = line - lane_of(line, lane) * column
-        store(out, start, line)
+            if start + lane + 1 < size:
+                column = keep_lanes(load_line(factor, (start + lane, start)), lane + 1, LINE)
+                line = line - lane_of(line, lane) * column
+        store(out, start, keep_lanes(line, 0, size - start))
 
 
 @subroutine
 def _substitute_back(factor: np.ndarray, size: int, rhs: np.ndarray, out: np.ndarray) -> None:
     for start in range((size - 1) & -LINE, -1, -LINE):
-        line = load_line(rhs, start)
-        for i in range(size - 1, start + LINE - 1, -1):
+        line, other = load_line(rhs, start), full_line(rhs, 0.0)
+        for i in range(size - 1, start + LINE, -2):
             line = line - out[i] * load_line(factor, (i, start))
+            other = other - out[i - 1] * load_line(factor, (i - 1, start))
+        if size > start + LINE and size % 2:
+            line = line - out[start + LINE] * load_line(factor, (start + LINE, start))
+        line = line + other
         for lane in range(LINE - 1, 0, -1):
-            filled = lane if start + lane < size else 0
-            row = keep_lanes(load_line(factor, (start + lane, start)), 0, filled)
-            line = line - lane_of(line, lane) * row
+            if start + lane < size:
+                row = keep_lanes(load_line(factor, (start + lane, start)), 0, lane)
+                line = line - lane_of(line, lane) * row
         store(out, start, line)
 
 

@@ -128,10 +128,14 @@ def _newton_direction(groups: Groups, row: _Row) -> int:
         ):
             if row.code[atom] > 0.0 or not groups.positive:
                 groups.free[0, n_free], groups.free[1, n_free] = atom, group
-                duals[n_free] = dot(row.residual, groups.atoms[atom]) - groups.l2[group] * row.code[atom]
+                duals[n_free] = (
+                    dot(row.residual, groups.atoms[atom]) - groups.l2[group] * row.code[atom]
+                )
                 n_free, square = n_free + 1, square + duals[n_free] ** 2
         for i in range(first, n_free):
-            groups.steps[i] = duals[i] - row.penalties[group] * row.code[groups.free[0, i]] / groups.sizes[group]
+            groups.steps[i] = (
+                duals[i] - row.penalties[group] * row.code[groups.free[0, i]] / groups.sizes[group]
+            )
             duals[i] /= max(np.sqrt(square), row.penalties[group], 1e-300)
     if n_free > hessian.shape[0]:
         return 0

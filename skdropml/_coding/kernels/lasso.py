@@ -100,6 +100,15 @@ def lasso_pass(
                 break
             atom = int(shortlist[1, lane]) + lane
             # The shortlist ages with each atom that comes in, so a candidate is priced anew.
+            if doubt and status == RUNNING and problem.screen.shape[0]:
+                correlation = signal.products[atom] + 0.0  # in float64
+                for i in range(size):
+                    correlation -= problem.screen[support.atoms[i], atom] * support.coefs[i]
+                violation = max(correlation, mirror * correlation) - alpha * weights[atom]
+                if violation < 0.5 * shortlist[0, lane]:
+                    shortlist[0, lane] = violation
+                    lane = argmax(load_tile(shortlist, (0, 0)))
+                    continue
             correlation = product_with_row(problem, signal, atom)
             correlation -= measure_overlaps(problem, signal, support, size, atom)
             sign = 1.0 if problem.positive or correlation > 0.0 else -1.0

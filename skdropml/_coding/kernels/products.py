@@ -46,11 +46,13 @@ def subtract_rows(
 @subroutine
 def dot(left: np.ndarray, right: np.ndarray) -> float:
     """Compute an inner product over the length of ``left``, which need not be padded."""
-    whole = left.shape[0] & -line_length(left)
-    lines = full_line(left, 0.0)
-    for start in range(0, whole, line_length(left)):
+    n_tiled, whole = left.shape[0] & -tile_length(left), left.shape[0] & -line_length(left)
+    tiles, lines = full_tile(left, 0.0), full_line(left, 0.0)
+    for start in range(0, n_tiled, tile_length(left)):
+        tiles = tiles + load_tile(left, start) * load_tile(right, start)
+    for start in range(n_tiled, whole, line_length(left)):
         lines = lines + load_line(left, start) * load_line(right, start)
-    total = np.float64(add_lanes(lines))
+    total = np.float64(add_lanes(tiles) + add_lanes(lines))
     for i in range(whole, left.shape[0]):
         total += left[i] * right[i]
     return total

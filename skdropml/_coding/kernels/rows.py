@@ -80,9 +80,9 @@ def advance(
             # Numba compiles only the branch whose argument is not None.
             if lasso is not None:
                 size, status = lasso_pass(lasso, row, problem, signal, support, size)
-            if bound is not None:
-                task = problem, signal, support, size, status
-                size, status = seek_bound(bound, lasso, row, chunk.passes[row], *task)
+                if bound is not None:
+                    task = problem, signal, support, size, status
+                    size, status = seek_bound(bound, lasso, row, chunk.passes[row], *task)
             if pursuit is not None:
                 size, status = pursuit_pass(pursuit, slot, problem, signal, support, size)
             chunk.sizes[row] = size

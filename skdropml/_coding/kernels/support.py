@@ -66,7 +66,11 @@ def measure_overlaps(
             store(masked, start, line)
     product = 0.0
     for i in range(size + 1):
-        if gram.shape[0]:
+        if gram.shape[0] and problem.doubt:
+            overlaps[i] = gram[
+                atom, atoms[i]
+            ]  # No pass has brought the others' rows into the cache.
+        elif gram.shape[0]:
             overlaps[i] = gram[atoms[i], atom]
         else:
             overlaps[i] = dot(masked, problem.atoms[atoms[i]])

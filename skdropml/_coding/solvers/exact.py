@@ -63,7 +63,8 @@ class ExactSolver:
         if self._prepared.dtype == np.float64:
             return Precision(self._atoms, self._prepared, self._prepared, True)
         atoms = self._atoms.in_float64()
-        return Precision(atoms, *2 * [Prepared(atoms.unit)], True)
+        prepared = Prepared(atoms.unit)
+        return Precision(atoms, prepared, prepared, True)
 
     def _precision(self, name: str) -> Precision:
         own = self._prepared

@@ -1,5 +1,7 @@
 """OMP and ORMP that admit whole groups (Eldar, Kuppinger and Bölcskei, 2010), on the CPU."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from skdropml._coding.atoms import Atoms
@@ -101,7 +103,7 @@ class GroupPursuitSolver:
                 roots = _inverse_roots(grams)
         return norms * self._substitute_back(steps, n_rows)
 
-    def _substitute_back(self, steps: list[tuple[np.ndarray, ...]], n_rows: int) -> np.ndarray:
+    def _substitute_back(self, steps: Sequence[tuple[np.ndarray, ...]], n_rows: int) -> np.ndarray:
         codes = np.zeros((n_rows, self._atoms.shape[0] + 1))
         gains = np.concatenate([codes[:, :0], *(step[3] for step in steps)], axis=1)
         for chosen, mixing, overlaps, _ in reversed(steps):

@@ -38,7 +38,7 @@ def make_rules(
     )
     # The dearer a pass over all atoms is, the more is taken from one shortlist.
     pass_bytes = screen.width * screen.dtype.itemsize if len(problem.screen) else np.inf
-    patience = max(0.2, min(1.0, (1024 / pass_bytes) ** 0.45))
+    patience = max(0.2, min(0.9, (700 / pass_bytes) ** 0.45))
     screened = weights.clip(None, np.finfo(screen.dtype).max).astype(screen.dtype)
     lasso = Lasso(patience, max_noise, weights, screened, floors.clip(alpha), alpha)
     if settings.bound is None:

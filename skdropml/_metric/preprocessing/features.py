@@ -82,7 +82,7 @@ class Features:
     @property
     def n_knots(self) -> int | None:
         """The most knots that a feature has."""
-        ramps = self.knots.features[: len(self.knots.starts)] if self.knots else []
+        ramps = self.knots.features[: len(self.knots.starts)] if self.knots else np.empty(0, int)
         return int(np.bincount(ramps).max()) + 1 if len(ramps) else None
 
     @property

@@ -26,7 +26,7 @@ class Classes:
     @property
     def can_teach(self) -> bool:
         """Whether some rows should be close, and some far."""
-        return 1 < np.count_nonzero(self.is_counted) < self.n_rows
+        return 1 < int(self.is_counted.sum()) < self.n_rows
 
     def require_a_lesson(self) -> None:
         if np.count_nonzero(self.is_counted) < 2:
@@ -40,7 +40,7 @@ class Classes:
     def deal(self, y: np.ndarray, max_rows: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
         n_shards = -(-min(self.n_rows, len(y)) // max_rows)
         n_parts = np.clip(self.counts // _FEWEST_TOGETHER, 1, n_shards)
-        seed = rng.integers(2**32)
+        seed = int(rng.integers(2**32))
         firsts = np.random.default_rng(seed).integers(n_shards, size=len(n_parts))
         for shard in range(n_shards):
             same_draws, found = np.random.default_rng([seed, 1]), []
