@@ -358,13 +358,15 @@ def denoise(
     patches = patches[np.nansum(np.square(patches), axis=1) > bound**2]
     dictionary = np.eye(n_entries)
     if len(patches) and sigma:
-        n_atoms = min(_N_ATOMS, max(len(patches) // 20, 8))
+        # Overlapping patches share their noise, and too many atoms would learn it by heart.
+        n_apart = n_places * n_channels // n_entries
+        n_atoms = max(min(_N_ATOMS, len(patches) // 20, n_apart // 2), 8)
         n_passes = max(round(_TRAINING_PATCHES / max(len(patches), 5000)), 1)
         learner = OnlineDictionaryLearner(
             n_atoms, alpha=_ALPHA, max_iter=n_passes, on_missing="ignore", random_state=rng
         )
         learned = learner.fit((patches / sigma).astype(np.float32)).components_
         # Few atoms may not span a patch, and then single entries make up for them.
-        dictionary = learned if n_atoms >= 2 * n_entries else np.vstack([learned, dictionary])
+        dictionary = learned if n_atoms >= 1.5 * n_entries else np.vstack([learned, dictionary])
     coder = SparseCoder(dictionary, transform_algorithm="ormp", transform_max_error=bound)
     return restore(array, coder, patch_shape, verbose=verbose, **where)

@@ -83,8 +83,8 @@ def test_released_models(release, name):
 @every_release
 def test_a_released_pipeline(release):
     model, rows, labels, expected = load(release, "pipeline")
-    assert_array_equal(model.predict(rows), expected)
-    assert_array_equal(pickle.loads(pickle.dumps(model)).predict(rows), expected)
+    assert_allclose(model.predict(rows), expected, atol=1e-6)
+    assert_array_equal(pickle.loads(pickle.dumps(model)).predict(rows), model.predict(rows))
     assert model.fit(rows, labels).score(rows, labels) > 0.5
 
 

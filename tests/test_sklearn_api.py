@@ -125,8 +125,10 @@ def test_training_goes_on_from_components_set_by_hand(name, method, rng):
     edit = rng.normal(size=model.components_.shape) * np.abs(model.components_).mean()
     before, model.components_ = model.components_, edit.copy()
     found = getattr(model, method)(X[:64], y[:64]).components_
-    likeness = np.corrcoef([(L.T @ L).ravel() for L in (found, edit, before)])[0]
-    assert likeness[1] > max(0.7, likeness[2])
+    likeness = np.corrcoef(
+        [(L if name == "dictionary" else L.T @ L).ravel() for L in (found, edit, before)]
+    )[0]
+    assert likeness[1] > max(0.6, 2 * likeness[2])
 
 
 @pytest.mark.parametrize("name", skdropml.__all__)

@@ -86,7 +86,7 @@ class L1(Frobenius):
     """Drop small entries more often, which on average is soft-thresholding."""
 
     name = "l1"
-    grid = 0.05, 0.15, 0.4
+    grid = 0.1, 0.2, 0.45
     rate_is = "threshold"
 
 

@@ -67,4 +67,4 @@ class Plan(NamedTuple):
 def automatic_steps(config: Config, size: int) -> int:
     """Count the steps that a linear metric needs."""
     rows_per_step = 20 if config.n_knots else 40  # Curves are more to learn than slopes.
-    return min(20 + size, 100 + size // rows_per_step, 266)
+    return min(10 + size, 100 + size // rows_per_step, 266)

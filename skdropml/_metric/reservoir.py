@@ -1,6 +1,5 @@
 """The rows that a stream remembers: the latest distinct ones, balanced over the classes."""
 
-import hashlib
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from skdropml._common.arrays import Rows, as_dense_floats, as_floats, to_numpy
 from skdropml._common.blocks import stack
 from skdropml._common.persistence import record
 from skdropml._metric.preprocessing.moments import stays_sparse
+from skdropml._metric.supervision.base import fingerprints
 from skdropml._metric.supervision.labels import number_by_appearance
 
 
@@ -26,18 +26,8 @@ class Reservoir(NamedTuple):
     @classmethod
     def of(cls, X: Rows, y: np.ndarray) -> "Reservoir":
         """Hold a chunk."""
-        if stays_sparse(X):
-            X = as_floats(X)
-            bounds = X.indptr[1:-1]
-            contents = zip(
-                np.split(X.data, bounds), np.split(X.indices.astype(np.int64), bounds), strict=True
-            )
-            rows = [values.tobytes() + columns.tobytes() for values, columns in contents]
-        else:
-            X = to_numpy(as_dense_floats(X))
-            rows = [row.tobytes() for row in X]
-        digests = b"".join(hashlib.sha1(row, usedforsecurity=False).digest()[:8] for row in rows)
-        return cls(X, y, np.frombuffer(digests, "<u8"))
+        X = as_floats(X) if stays_sparse(X) else to_numpy(as_dense_floats(X))
+        return cls(X, y, fingerprints(X))
 
     def emptied(self) -> "Reservoir":
         """Make a reservoir for rows like these, with none in it."""
@@ -54,10 +44,10 @@ class Reservoir(NamedTuple):
         if self.waiting:
             new = self.waiting.extended(new, capacity, has_classes)
         y = np.concatenate([self.y, new.y])[::-1]
-        fingerprints = np.concatenate([self.fingerprints, new.fingerprints])[::-1]
+        hashes = np.concatenate([self.fingerprints, new.fingerprints])[::-1]
         codes = number_by_appearance(y) if has_classes else np.zeros(len(y), int)
         # A row that comes round again would be its own nearest neighbour, and teach nothing.
-        keys = fingerprints + codes.astype(np.uint64)
+        keys = hashes + codes.astype(np.uint64)
         kept = np.sort(np.unique(keys, return_index=True)[1])
         if len(kept) > capacity:
             kept = kept[np.argsort(codes[kept], kind="stable")]
@@ -67,4 +57,4 @@ class Reservoir(NamedTuple):
         kept = kept[::-1]
         is_sparse = sp.issparse(self.X) or sp.issparse(new.X)
         X = stack(*(sp.csr_array(part) if is_sparse else part for part in (self.X, new.X)))
-        return Reservoir(X[len(y) - 1 - kept], y[kept], fingerprints[kept])
+        return Reservoir(X[len(y) - 1 - kept], y[kept], hashes[kept])

@@ -27,6 +27,7 @@ _JUDGED_NEIGHBORS = 48
 # A gain in the summed loss of n held-out items is not trusted below a + b/n.
 _TOLERATED_LOSS = 0.2, 24
 _FEWEST_ITEMS = 4 * N_FOLDS
+_FEW_ITEMS = 100  # cannot tell three rates apart
 # Rivals are compared on as many folds as it takes to hold out about so many items.
 _ENOUGH_HELD_OUT = 500
 
@@ -69,9 +70,10 @@ class Selection:
         is_long = Plan.of(config, size).n_steps > 1000 and config.hidden_layer_sizes
         if is_long or (self.is_stream and not is_averaged):
             rates = rates[len(rates) // 2 :][:1]  # A short trial says little about a long run.
-        rate = self._best([(source, rate) for rate in rates[:: 1 if n_folds > 2 else 2]], n_folds)[
-            1
-        ]
+        rate = self._best(
+            [(source, rate) for rate in rates[:: 1 if n_folds > 2 and size > _FEW_ITEMS else 2]],
+            n_folds,
+        )[1]
         choice = Choice(source, self._dropout(rate))
         if not (is_averaged or has_pairs):
             return choice

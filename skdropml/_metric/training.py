@@ -139,11 +139,13 @@ class Training:
         loss, n_features, sample = config.make_loss(target), X.shape[1], sample_on_host(X, rng)
         moments = measure_moments(X, sample, config.nan_advice)
         rivals, dtype = self._rival_features(moments, sample), _training_dtype(X, config)
-        subset = supervision.subset(rows_in_memory(X, _SAMPLE_ENTRIES), rng)
+        most_rows = rows_in_memory(X, _SAMPLE_ENTRIES)
+        subset = supervision.subset(most_rows, rng)
+        is_whole = X.shape[0] <= most_rows or subset.size == supervision.size
         sources = [Source(subset, features, dtype).converted() for features in rivals]
         choice = Selection(sources, config, loss, rng, self.workers, is_stream).choose()
         trials, features = sources[choice.source], rivals[choice.source]
-        source = trials if subset.size == supervision.size else Source(supervision, features, dtype)
+        source = trials if is_whole else Source(supervision, features, dtype)
         source, held_out = self._hold_out(source)
         is_averaged, size = config.averages(n_features), source.supervision.size
         plan = Plan.of(config, size, is_averaged=is_averaged)

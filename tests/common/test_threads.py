@@ -157,14 +157,14 @@ def test_ctrl_c_reaches_a_call_in_the_middle_of_a_row(n_jobs, monkeypatch):
 
     def interrupted(*arguments):
         calls.append(advance(*arguments))
-        if len(calls) == 3:
+        if calls.count(0) == 3:
             _thread.interrupt_main()
         return calls[-1]
 
     monkeypatch.setattr(active_set, "advance", interrupted)
     with pytest.raises(KeyboardInterrupt):
         SparseCoder(D, transform_alpha=1e-6, n_jobs=n_jobs).transform(X)
-    assert not any(calls)
+    assert 0 in calls  # The kernel paused within a row.
     # No helper is still at work.
     assert not any(
         frame.name == "drain"

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 from skdropml._coding.atoms import Atoms
 from skdropml._coding.encoder import Encoder
+from skdropml._coding.penalties import Penalty
 from skdropml._coding.settings import Settings
 from skdropml._common.parallel.threads import Workers
 from skdropml._dictionary.constraints import AtomConstraint, choose_constraint
@@ -21,7 +22,9 @@ def sums_of(X, H):
 @pytest.mark.parametrize("algorithm", ["lasso", "fista"])
 def test_the_sums_are_those_of_the_codes(algorithm):
     (X, D), workers = easy_problem(), Workers(1)
-    encoder = Encoder(Atoms.of_unit(D), Settings(algorithm, 0.3, 0.1, max_iter=5000), workers)
+    encoder = Encoder(
+        Atoms.of_unit(D), Settings(algorithm, Penalty(0.3, 0.1), max_iter=5000), workers
+    )
     chunk = code_chunk(encoder, X, workers)
     H, old = chunk.codes.to_dense(), Statistics(*(part + 1 for part in Statistics.zeros(D)))
     assert chunk.loss == pytest.approx(objective(X, D, H, 0.3, 0.1).sum())
@@ -48,7 +51,7 @@ def test_an_update_never_raises_the_error(rule, n_atoms, n_features, positive):
     X, D = easy_problem(20, n_atoms, n_features)
     D, H = np.abs(D) if positive else D, easy_problem(20, 1, n_atoms, seed=1)[0] + 1
     new = UPDATES[rule](
-        D, sums_of(X, H), np.arange(n_atoms), choose_constraint(positive), Workers(1)
+        D, sums_of(X, H), np.arange(n_atoms), choose_constraint(positive, None, False), Workers(1)
     )
     assert_allclose(np.linalg.norm(new, axis=1), 1)
     assert not positive or (new >= 0).all()

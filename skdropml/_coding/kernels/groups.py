@@ -213,11 +213,12 @@ def solve_groups(
         )
         for group in range(groups.sizes.shape[0]):
             groups.sizes[group] = 0.0
-        for _ in range(groups.max_iter):
+        for round_ in range(groups.max_iter):
             change, scale = _sweep(groups, row, _ADMITTED_PER_ROUND), 1.0
             for size in groups.sizes:
                 scale += size
-            if change <= _TOLERANCE * scale:
+            # On nearly dependent atoms, rounding in Newton's steps sets a higher floor.
+            if change <= _TOLERANCE * scale * (1 if round_ < 100 else 1000):
                 break
             for _ in range(_MOST_NEWTON_STEPS):
                 if not _newton_step(groups, row):

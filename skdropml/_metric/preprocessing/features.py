@@ -11,7 +11,7 @@ from skdropml._common.arrays import Array, Rows, as_dense_floats, as_floats, mov
 from skdropml._common.persistence import record
 from skdropml._metric.preprocessing.imputation import estimate_precision, fill_gaps
 from skdropml._metric.preprocessing.knots import Knots
-from skdropml._metric.preprocessing.moments import Moments, stays_sparse
+from skdropml._metric.preprocessing.moments import MAX_NARROW_FEATURES, Moments, stays_sparse
 from skdropml._metric.whitening import Whitener
 
 # Added to the deviation, so that a feature that is nearly always the same is not blown up.
@@ -23,7 +23,7 @@ _IMPUTER_ROWS = 4096
 
 def spreads_of(moments: Moments) -> np.ndarray:
     """Compute the unit in which each column is trained. It is zero for a constant one."""
-    share = _RANGE_SHARE if len(moments.mean) <= 2048 else _RANGE_SHARE / 10
+    share = _RANGE_SHARE if len(moments.mean) <= MAX_NARROW_FEATURES else _RANGE_SHARE / 10
     return moments.deviation + share * (moments.high - moments.low)
 
 

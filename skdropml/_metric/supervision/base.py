@@ -1,12 +1,14 @@
 """What training needs of classes, targets and constraints alike: batches."""
 
+import hashlib
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from skdropml._common.arrays import Rows, is_dask, take_rows
+from skdropml._common.arrays import Rows, as_dense_floats, as_floats, is_dask, take_rows, to_numpy
 from skdropml._common.blocks import gather_rows
+from skdropml._metric.preprocessing.moments import stays_sparse
 from skdropml._metric.supervision.comparisons import Comparison
 
 
@@ -58,6 +60,20 @@ def fetch(X: Rows, rows: np.ndarray) -> Rows:
 
 def rows_in_memory(X: Rows, n_entries: int) -> int:
     """Tell how many rows to gather at a time. From Dask it is never most of the array."""
-    width = max(X.nnz // X.shape[0], 1) if hasattr(X, "nnz") and X.shape[1] > 2048 else X.shape[1]
+    width = max(X.nnz // X.shape[0], 1) if stays_sparse(X) else X.shape[1]
     most = max(min(n_entries // width, 2**14), 256)
     return min(most, max(2 * X.shape[0] // 5, 64)) if is_dask(X) else most
+
+
+def fingerprints(X: Rows) -> np.ndarray:
+    """Hash each of some rows that are in memory."""
+    if stays_sparse(X):
+        X = as_floats(X)
+        parts = (np.split(part, X.indptr[1:-1]) for part in (X.data, X.indices.astype(np.int64)))
+        rows = (
+            values.tobytes() + columns.tobytes() for values, columns in zip(*parts, strict=True)
+        )
+    else:
+        rows = (row.tobytes() for row in to_numpy(as_dense_floats(X)))
+    digests = (hashlib.sha1(row, usedforsecurity=False).digest()[:8] for row in rows)
+    return np.frombuffer(b"".join(digests), "<u8")

@@ -8,11 +8,12 @@ import numpy as np
 
 from skdropml._common.arrays import Rows, is_dask
 from skdropml._common.batches import sample_rows, slices_of, without
-from skdropml._metric.supervision.base import Batch, fetch, rows_in_memory
+from skdropml._metric.supervision.base import Batch, fetch, fingerprints, rows_in_memory
 from skdropml._metric.supervision.comparisons import Pool
 
 # Labels are indexed for a shard of the rows at a time, so memory does not grow with the rows.
 _SHARD_ROWS = 2**16
+_FEWEST_DISTINCT = 32  # rows; fewer are the cells of a small grid, and their counts matter
 
 
 class Shard(Protocol):
@@ -60,6 +61,18 @@ def _draw_pool(
     return shard.complete(pool, len(anchors), rng)
 
 
+def _without_copies(X: Rows, y: np.ndarray) -> np.ndarray:
+    """List the first of each set of equal rows. A copy would be its own perfect neighbour.
+
+    Where equal rows often differ in ``y``, they are no copies but new cases, and all stay.
+    """
+    _, firsts, codes = np.unique(fingerprints(X), return_index=True, return_inverse=True)
+    differs = (y != y[firsts[codes]]).reshape(len(y), -1).any(axis=1)
+    is_copy = (firsts[codes] != np.arange(len(y))) & ~differs
+    are_copies = differs.sum() <= 0.05 * is_copy.sum() and len(firsts) >= _FEWEST_DISTINCT
+    return np.flatnonzero(~(is_copy & are_copies))
+
+
 @dataclass
 class LabelledRows:
     """Supervision by ``y``. See :class:`Supervision` for the methods."""
@@ -86,7 +99,10 @@ class LabelledRows:
 
     def subset(self, max_rows: int, rng: np.random.Generator) -> Self:
         rows = next(self._shards(max_rows, rng))[0]
-        return type(self)(fetch(self.X, rows), self.y[rows], self.labelling, len(rows))
+        X, y = fetch(self.X, rows), self.y[rows]
+        if len(kept := _without_copies(X, y)) < len(y):
+            X, y = fetch(X, kept), y[kept]
+        return type(self)(X, y, self.labelling, len(y))
 
     def dealing_order(self, rng: np.random.Generator) -> np.ndarray:
         order = rng.permutation(self.size)
