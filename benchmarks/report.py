@@ -10,7 +10,7 @@ def timed(function, *arguments, **keywords):
     return time.perf_counter() - start, result
 
 
-def best_time(function, *arguments, budget=1.5, **keywords):
+def best_time(function, *arguments, budget=0.5, **keywords):
     """Repeat a call for about ``budget`` seconds after a warm-up, and return its best time."""
     time.sleep(0.15)  # The last contender's threads spin for a while.
     function(*arguments, **keywords)

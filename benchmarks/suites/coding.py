@@ -12,7 +12,7 @@ from skdropml import SparseCoder
 def _workloads(options, names=datasets.WORKLOADS):
     for name in selected(names, options):
         X, D, alpha = datasets.coding_workload(name, options.data)
-        yield name, X[: 20_000_000 // len(D)], D, alpha
+        yield name, X[: 12_000_000 // len(D)], D, alpha
 
 
 def _speed(run):

@@ -33,8 +33,9 @@ class Atoms:
 
     def sharing_norms(self, penalty: Penalty) -> "Atoms":
         """Scale the atoms as a penalty allows. Those of a group then have at most unit norm."""
+        if (norms := penalty.shared_norms(self.norms)) is self.norms:
+            return self
         shared = Atoms(self.given, self.like)
-        norms = penalty.shared_norms(self.norms)
         factors = move_to(self.norms / np.where(norms > 0, norms, 1), self.unit, self.unit.dtype)
         shared._normalised = self.unit * factors[:, None], norms
         return shared

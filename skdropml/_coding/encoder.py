@@ -15,6 +15,7 @@ from skdropml._coding.settings import PROXIMAL, PURSUITS, Settings
 from skdropml._coding.signals import Signals
 from skdropml._coding.solvers.batched_pursuit import BatchedPursuitSolver
 from skdropml._coding.solvers.exact import ExactSolver
+from skdropml._coding.solvers.few_atoms import FewAtomsSolver, suits_few_atoms
 from skdropml._coding.solvers.group_lasso import GroupLassoSolver
 from skdropml._coding.solvers.group_pursuit import GroupPursuitSolver
 from skdropml._coding.solvers.proximal import ProximalSolver, ThresholdSolver
@@ -64,6 +65,8 @@ def _make_solver(atoms: Atoms, settings: Settings, workers: Workers, n_rows: int
         return GroupLassoSolver(atoms, settings, penalty)
     if type(penalty) is not Penalty:
         return ProximalSolver(atoms, settings)  # It takes any penalty.
+    if suits_few_atoms(atoms, settings, n_rows):
+        return FewAtomsSolver(atoms, settings, workers)
     return (SimplexSolver if settings.sum_to_one else ExactSolver)(atoms, settings, workers, n_rows)
 
 
@@ -100,6 +103,8 @@ class Encoder:
             return max(_HOST_CHUNK // (16 * max(n_atoms, n_features)), 64)  # to stay in the cache
         worth_a_thread = 2 * WORK_PER_THREAD // ((n_atoms + 64) * (n_features + 256))
         largest = min(_HOST_CHUNK // max(n_atoms, n_features), max(512, 16 * worth_a_thread))
+        if isinstance(self.solver, FewAtomsSolver):
+            largest = max(_HOST_CHUNK // (n_features + 8), 1)
         largest = max(largest, min(64, 16 * _HOST_CHUNK // n_features))
         return rows_per_piece(X.shape[0], max(worth_a_thread, 16), largest)
 

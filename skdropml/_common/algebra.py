@@ -4,7 +4,7 @@ import array_api_compat
 import numpy as np
 import scipy.sparse as sp
 
-from skdropml._common.arrays import Array, Rows, device, move_to, namespace, to_numpy
+from skdropml._common.arrays import Array, Rows, device, namespace, to_numpy
 
 
 def row_dots(left: Array, right: Array) -> Array:
@@ -83,6 +83,7 @@ def squared_norms(arrays: list[Array]) -> list[float]:
 
 def product_precision(like: Array) -> float:
     """Measure the relative error of matrix products on a device. With TF32 it is about 1e-3."""
-    xp, exact = namespace(like), np.random.default_rng(0).uniform(1, 2, (64, 64))
-    identity, matrix = (move_to(part, like, like.dtype) for part in (np.eye(64), exact))
-    return max(float(xp.finfo(like.dtype).eps), float(xp.max(xp.abs(matrix @ identity - matrix))))
+    xp, dtype, where = namespace(like), like.dtype, device(like)
+    matrix = xp.reshape(xp.sqrt(xp.linspace(1, 3, 64**2, dtype=dtype, device=where)), (64, 64))
+    errors = matrix @ xp.eye(64, dtype=dtype, device=where) - matrix
+    return max(float(xp.finfo(dtype).eps), float(xp.max(xp.abs(errors))))

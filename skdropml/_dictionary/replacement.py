@@ -22,6 +22,8 @@ _FEWEST_USES = 4
 _TWIN_COSINE = 0.9
 _CLEAR_GAIN = 0.5  # as a share of the worth of an atom that is not idle
 FEW_ATOMS = 32
+# Beyond so many atoms, a review and its trial cost as much as a step.
+_MANY_ATOMS, _STEPS_PER_DEAR_REVIEW = 1024, 3
 
 
 def worth_of_atoms(state: State, workers: Workers) -> tuple[np.ndarray, np.ndarray]:
@@ -40,6 +42,8 @@ def worth_of_atoms(state: State, workers: Workers) -> tuple[np.ndarray, np.ndarr
 def count_candidates(state: State, n_rows: int, memory: float) -> int:
     """Tell how many of a batch's worst rows to offer as atoms: none until a review is due."""
     wait = max(_MEMORIES_PER_REVIEW * memory, _TRIAL_ROWS, _SHARE_BETWEEN_REVIEWS * state.n_rows)
+    if state.n_atoms > _MANY_ATOMS:
+        wait = max(wait, _STEPS_PER_DEAR_REVIEW * n_rows)
     if state.swap or state.n_rows + n_rows - state.last_review < wait:
         return 0
     return math.ceil(_MOST_REPLACED * min(state.n_atoms, 4 * n_rows))

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from sklearn.exceptions import ConvergenceWarning
 
-from skdropml import sparse_encode
+from skdropml import SparseCoder, sparse_encode
 from skdropml._coding.solvers import active_set, prepared
 from tests.coding.problems import (
     assert_optimal,
@@ -124,3 +124,18 @@ def test_threshold():
     assert_allclose(sparse_encode([[2, -1, 0.2]], D, algorithm="threshold"), [[3, -1, 0]])
     H = sparse_encode([[2, -1, 0.2]], D, algorithm="threshold", positive=True)
     assert_allclose(H, [[3, 0, 0]])
+
+
+@given(
+    hard_problems,
+    st.integers(1, 8),
+    st.sampled_from([0, 1e-3, 0.3]),
+    st.booleans(),
+    st.sampled_from([0, 0.1]),
+    DTYPES,
+)
+def test_a_coder_on_a_handful_of_atoms_is_optimal(problem, n_atoms, alpha, positive, l2, dtype):
+    X, D = problem[0].astype(dtype), problem[1][:n_atoms]
+    D = D * (np.abs(D) > 1e-20)
+    H = SparseCoder(D, transform_alpha=alpha, positive_code=positive, l2_penalty=l2).transform(X)
+    assert_optimal(X, D, H, alpha, l2, positive)

@@ -10,13 +10,22 @@ from skdropml._coding.codes import DenseCodes
 from skdropml._coding.settings import Settings
 from skdropml._coding.signals import Signals
 from skdropml._common.algebra import at_least, largest_eigenvalue, product_precision, row_dots
-from skdropml._common.arrays import Array, move_to, namespace, take_rows, to_numpy, zeros
+from skdropml._common.arrays import (
+    Array,
+    is_on_host,
+    move_to,
+    namespace,
+    take_rows,
+    to_numpy,
+    zeros,
+)
 from skdropml._common.lazy import lazy
 from skdropml._common.parallel.threads import Workers
 
 # A row is done when its duality gap is this share of its objective, or down to rounding.
 GAP_TOLERANCE = 1e-7
 _STEPS_PER_CHECK = 10
+_STEPS_PER_DEVICE_CHECK = 50  # Each makes the host wait.
 
 
 class ThresholdSolver:
@@ -54,7 +63,8 @@ class _Rows(NamedTuple):
     age: Array  # steps since the last restart
 
     def select(self, rows: np.ndarray) -> "_Rows":
-        return _Rows(*(None if part is None else take_rows(part, rows) for part in self))
+        xp, rows = namespace(self.codes), move_to(rows, self.codes)
+        return _Rows(*(None if part is None else xp.take(part, rows, axis=0) for part in self))
 
 
 class ProximalSolver:
@@ -70,8 +80,8 @@ class ProximalSolver:
         smaller_gram = unit @ unit.T if unit.shape[0] < unit.shape[1] else unit.T @ unit
         # Hiding features only lowers the largest eigenvalue, so the step suits masked rows too.
         self._curvature = max(largest_eigenvalue(smaller_gram), 1.0)
-        self._l2 = move_to(atoms.l2_weights(settings.penalty.l2), unit, unit.dtype)
-        self._inverse_norms = move_to(atoms.inverse_norms, unit, unit.dtype)
+        factors = np.array([atoms.l2_weights(settings.penalty.l2), atoms.inverse_norms])
+        self._l2, self._inverse_norms = namespace(unit).unstack(move_to(factors, unit, unit.dtype))
         self._epsilon = product_precision(unit)
         self._step_atoms = unit.T / self._curvature
 
@@ -87,11 +97,16 @@ class ProximalSolver:
         rows = _Rows(X / scales, observed, l1 / scales, codes, codes, xp.zeros_like(scales))
         unfinished = np.arange(X.shape[0])
         order, finished = [], []
-        for done in range(0, self._settings.max_iter, _STEPS_PER_CHECK):
+        interval = _STEPS_PER_CHECK if is_on_host(X) else _STEPS_PER_DEVICE_CHECK
+        for done in range(0, self._settings.max_iter, interval):
             workers.checkpoint()
-            rows = self._iterate(rows, min(_STEPS_PER_CHECK, self._settings.max_iter - done))
+            rows = self._iterate(rows, min(interval, self._settings.max_iter - done))
             is_done = to_numpy(self._is_optimal(rows))
-            if is_done.any():
+            if is_done.all() and not order:
+                return DenseCodes(rows.codes * scales * self._inverse_norms)
+            # Taking rows out costs a device uploads, so there it waits until few are left.
+            is_last = done + interval >= self._settings.max_iter
+            if is_done.mean() > (0 if is_on_host(X) or is_last else 0.9):
                 order.append(unfinished[is_done])
                 finished.append(take_rows(rows.codes, np.flatnonzero(is_done)))
                 unfinished = unfinished[~is_done]
