@@ -12,6 +12,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from scipy.ndimage import gaussian_filter
 from sklearn.utils import check_random_state
 from tqdm.auto import tqdm
 
@@ -77,6 +78,18 @@ def _choose_shape(array: np.ndarray, sigma: float) -> list[int]:
     growth = np.interp(sigma / (spread or 1), [0.2, 0.7], [1, 2]) / math.sqrt(min(n_channels, 8))
     side = round((_AUTO_ENTRIES[len(sizes)] * growth) ** (1 / len(sizes)))
     return [size if size <= 4 else min(side, size // 2) for size in sizes]
+
+
+def _bridged(array: np.ndarray) -> np.ndarray:
+    """Fill narrow gaps by local means. Atoms could not link places that are never seen together."""
+    if not (is_gap := np.isnan(array)).any():
+        return array
+    widths = [0.7] * (array.ndim - 1) + [0]
+    sums, weights = (
+        gaussian_filter(part.astype(np.float32), widths, radius=1)
+        for part in (np.where(is_gap, 0, array), ~is_gap)
+    )
+    return np.where(is_gap, sums / np.where(weights > 0, weights, np.nan), array)
 
 
 def _flat_positions(axes: Sequence[Any], shape: Sequence[int]) -> np.ndarray:
@@ -347,10 +360,10 @@ def denoise(
     *sizes, n_channels = values.shape
     if isinstance(patch_shape, str):
         patch_shape = _choose_shape(values, sigma)
-    where: dict[str, Any] = {"channel_axis": channel_axis}
     rng, n_places = check_random_state(random_state), math.prod(sizes)
+    count = min(n_places, _TRAINING_PATCHES)
     patches = sample_patches(
-        array, patch_shape, min(n_places, _TRAINING_PATCHES), random_state=rng, **where
+        _bridged(values), patch_shape, count, channel_axis=-1, random_state=rng
     )
     n_entries = patches.shape[1]
     bound = sigma * (math.sqrt(max(n_entries - n_channels, 1)) + _NOISE_MARGIN / math.sqrt(2))
@@ -369,4 +382,4 @@ def denoise(
         # Few atoms may not span a patch, and then single entries make up for them.
         dictionary = learned if n_atoms >= 1.5 * n_entries else np.vstack([learned, dictionary])
     coder = SparseCoder(dictionary, transform_algorithm="ormp", transform_max_error=bound)
-    return restore(array, coder, patch_shape, verbose=verbose, **where)
+    return restore(array, coder, patch_shape, channel_axis=channel_axis, verbose=verbose)

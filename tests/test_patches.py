@@ -90,3 +90,9 @@ def test_memory_beyond_the_output_follows_the_pixels_and_not_the_patches(capsys)
 def test_refusals(array, shape, message):
     with pytest.raises(ValueError, match=message):
         restore(array, SparseCoder(COSINES), shape)
+
+
+def test_denoising_fills_every_other_sample(rng):
+    clean = np.sin(np.arange(3000) / 8)
+    holed = np.where(np.arange(3000) % 2, clean + 0.05 * rng.normal(size=3000), np.nan)
+    assert np.std(denoise(holed, 0.05, random_state=0) - clean) < 0.07

@@ -155,9 +155,13 @@ def resolve_settings(
     n_nonzero, max_iter = 0, int(options["transform_max_iter"])
     if algorithm in PURSUITS:
         default = max(n_features // 10, fewest) if max_error is None else n_atoms
-        n_nonzero = int(
-            min(options["transform_n_nonzero_coefs"] or default, n_atoms, max(n_features, fewest))
-        )
+        n_nonzero = int(min(options["transform_n_nonzero_coefs"] or default, n_atoms))
+        if "groups" not in given:
+            n_nonzero = min(n_nonzero, n_features)  # Only a group can bring dependent atoms along.
+        elif n_nonzero < np.bincount(groups).min():
+            raise ValueError(
+                f"n_nonzero_coefs={n_nonzero} counts atoms, and all the groups have more than that."
+            )
         # Without the sign constraint no atom leaves, so the count ends a pursuit long before this.
         max_iter = max(max_iter, 10 * n_nonzero)
     allow_missing = options["on_missing"] == "ignore"

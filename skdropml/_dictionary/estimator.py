@@ -396,7 +396,7 @@ class OnlineDictionaryLearner(BaseCoder):
         edited = np.flatnonzero((atoms != to_numpy(state.mean_dictionary)).any(axis=1))
         if len(edited):
             atoms, is_usable = constraint.project(atoms[edited])
-            state.put_atoms(edited[is_usable], atoms[is_usable])
+            state.put_atoms(edited[is_usable], atoms[is_usable], constraint.is_unit)
             state.n_seeded = max(state.n_seeded, int(edited[-1]) + 1)
         return state
 
@@ -404,7 +404,11 @@ class OnlineDictionaryLearner(BaseCoder):
         self, X: Rows, state: State, constraint: AtomConstraint, workers: Workers, is_stream: bool
     ) -> Trainer:
         schedule = Schedule.of(
-            self.batch_size, self.forgetting, self.shuffle, state.n_atoms, self.sum_to_one
+            self.batch_size,
+            self.forgetting,
+            self.shuffle,
+            state.n_atoms,
+            self.sum_to_one and not is_stream,
         )
         is_auto, shape = isinstance(self.alpha, str), state.dictionary.shape
         share = -math.expm1(-X.shape[0] / schedule.horizon(state)) if is_stream else 1.0

@@ -49,10 +49,10 @@ def count_candidates(state: State, n_rows: int, memory: float) -> int:
     return math.ceil(_MOST_REPLACED * min(state.n_atoms, 4 * n_rows))
 
 
-def replace_unused(state: State, candidates: np.ndarray, horizon: float) -> bool:
+def replace_unused(state: State, candidates: np.ndarray, horizon: float, is_unit: bool) -> bool:
     """Replace the atoms that no remembered row has used, which can do no harm."""
     unused = np.flatnonzero(state.mean_usage * horizon < 0.1)[: len(candidates)]
-    state.put_atoms(unused, candidates[: len(unused)])
+    state.put_atoms(unused, candidates[: len(unused)], is_unit)
     state.last_review = state.n_rows
     return len(unused) > 0
 

@@ -42,17 +42,17 @@ class Schedule:
         forgetting: float | str,
         shuffle: bool,
         n_atoms: int,
-        has_archetypes: bool,
+        fits_archetypes: bool,
     ) -> Self:
         """Settle the parameters that are "auto"."""
         if isinstance(batch_size, str):
             # A step's rows should outweigh its work on the atoms, which grows with their square.
             batch_size = 512 if n_atoms <= 2048 else max(n_atoms, min(2 * n_atoms, 8192))
-            batch_size = _ARCHETYPE_BATCH if has_archetypes else batch_size
+            batch_size = _ARCHETYPE_BATCH if fits_archetypes else batch_size
         if isinstance(forgetting, str):
             return cls(
                 batch_size,
-                _ARCHETYPE_FORGETTING if has_archetypes and batch_size else None,
+                _ARCHETYPE_FORGETTING if fits_archetypes and batch_size else None,
                 shuffle,
             )
         return cls(batch_size, float(forgetting), shuffle)

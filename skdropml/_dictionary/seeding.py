@@ -48,8 +48,11 @@ def seed_vacancies(state: State, X: Rows, held_out: np.ndarray, constraint: Atom
         atoms = (
             atoms[:n_vacant] if constraint.is_unit else _corners(state.spread.ball, atoms, n_vacant)
         )
-        state.put_atoms(state.n_seeded + np.arange(len(atoms)), atoms)
+        state.put_atoms(state.n_seeded + np.arange(len(atoms)), atoms, constraint.is_unit)
         state.n_seeded += len(atoms)
+        if not constraint.is_unit:  # Even a stand-in for an archetype must be a row.
+            vacant = np.arange(state.n_seeded, state.n_atoms)
+            state.put_atoms(vacant, atoms[vacant % len(atoms)], is_unit=False)
 
 
 def _corners(ball: Ball, rows: np.ndarray, count: int) -> np.ndarray:

@@ -83,11 +83,12 @@ class State:
             self.sums = Statistics(*(factor * part for part in self.sums))
             self.mean_squares = factor * self.mean_squares
 
-    def put_atoms(self, positions: np.ndarray, atoms: np.ndarray) -> None:
+    def put_atoms(self, positions: np.ndarray, atoms: np.ndarray, is_unit: bool = True) -> None:
         """Set some atoms, with enough inertia that their first few rows do not carry them off."""
         if not len(positions):
             return
-        inertia = self.spread.typical_norm**2 / self.n_atoms
+        # A coefficient of a unit atom has the size of a row, and one of an archetype is a share.
+        inertia = (self.spread.typical_norm**2 if is_unit else 1e-3) / self.n_atoms
         A, B = (np.array(to_numpy(part)) for part in self.sums)
         # The other atoms must not be pulled towards what the old ones explained.
         B -= A[:, positions] @ to_numpy(self.dictionary)[positions]

@@ -70,7 +70,9 @@ class Trainer:
             replacement.judge_swap(state, swap, gain, n_rows)
         elif is_review:
             candidates = atoms_from_rows(summary.worst_rows, self.constraint)
-            has_replaced = replacement.replace_unused(state, candidates, horizon)
+            has_replaced = replacement.replace_unused(
+                state, candidates, horizon, self.constraint.is_unit
+            )
             if not has_replaced and schedule.batch_size is not None and self.constraint.is_unit:
                 replacement.propose_swap(state, candidates, self.workers)
         return loss

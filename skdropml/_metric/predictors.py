@@ -53,6 +53,8 @@ _SHARED_DOC = """
         The temperature in use.
     embedding_ : array of shape (n_samples, n_components)
         The training rows in the learned space. They are part of a saved model.
+    training_rows_ : ndarray of shape (n_samples,)
+        Their positions in the training data. Classes that the metric gives no weight are left out.
     targets_ : array of shape (n_samples,) or (n_samples, n_targets)
         Their targets; for a classifier, their positions in ``classes_``.
     n_features_in_ : int
@@ -110,16 +112,21 @@ class _SoftNeighbors(Estimator):
             validate_data(self, X, y, skip_check_array=True)
             y = self._read_targets(y, X.shape[0] if hasattr(X, "shape") else len(X))
             self.transformer_ = self._make_transformer().fit(X, y)
-            self.embedding_ = self._embed(X)
+            self.training_rows_ = self._keep_voters(y)
+            self.embedding_ = self._embed(X)[self.training_rows_]
             wanted = MOST_NEIGHBORS if isinstance(self.n_neighbors, str) else self.n_neighbors
-            self.n_neighbors_ = min(wanted, len(y))
+            self.n_neighbors_ = min(wanted, len(self.targets_))
             is_auto = isinstance(self.temperature, str)
             self.temperature_ = self._find_temperature() if is_auto else float(self.temperature)
         return self
 
     def _read_targets(self, y: Any, n_rows: int) -> np.ndarray:
-        """Set ``targets_``, and return ``y`` for the transformer."""
+        """Check ``y``, and return it for the transformer."""
         raise NotImplementedError
+
+    def _keep_voters(self, y: np.ndarray) -> np.ndarray:
+        """List the rows that predictions may use."""
+        return np.arange(len(y))
 
     def _votes(self, rows: np.ndarray, neighbors: np.ndarray) -> Votes:
         raise NotImplementedError
@@ -196,7 +203,12 @@ class _SoftNeighbors(Estimator):
         check_is_fitted(self, "embedding_")
         count = n_neighbors or min(self.n_neighbors_, len(self.targets_) - (X is None))
         points = None if X is None else self._checked_embedding(X)
-        return self._search().kneighbors(points, count, return_distance)
+        distances, found = self._search().kneighbors(points, count)
+        return (
+            (distances, self.training_rows_[found])
+            if return_distance
+            else self.training_rows_[found]
+        )
 
     def _weights(self, X: Any) -> Iterator[sp.csr_array]:
         """Yield the weights of the training rows, for a chunk of rows at a time."""
@@ -243,8 +255,15 @@ class SoftNeighborsClassifier(ClassifierMixin, _SoftNeighbors):
         column_or_1d(y, warn=True)
         y = check_y(y, n_rows)
         check_classification_targets(y)
-        self.classes_, self.targets_ = np.unique(y, return_inverse=True)
         return y
+
+    def _keep_voters(self, y: np.ndarray) -> np.ndarray:
+        learner = _last_step(self.transformer_)
+        # The metric's classes are those of a weight above zero.
+        known = getattr(learner, "classes_", y) if isinstance(learner, DropoutMetricLearner) else y
+        rows = np.flatnonzero(np.isin(y, np.unique(to_host(known))))
+        self.classes_, self.targets_ = np.unique(y[rows], return_inverse=True)
+        return rows
 
     def _votes(self, rows: np.ndarray, neighbors: np.ndarray) -> Votes:
         own, counts = self.targets_[rows], np.bincount(self.targets_)

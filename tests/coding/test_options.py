@@ -135,6 +135,8 @@ def test_pursuits_admit_whole_groups(algorithm):
     assert_allclose(
         H, [group_pursuit_by_definition(x, D, groups, 3, algorithm) for x in X], atol=1e-9
     )
+    H = sparse_encode(X, D, algorithm=algorithm, max_error=0.01, groups=groups)
+    assert np.linalg.norm(X - H @ D, axis=1).max() <= 0.01
     X, D = hard_problem("repeated", 30, 20, 0)
     H = sparse_encode(X, D, algorithm=algorithm, max_error=1.0, groups=np.arange(30) ** 2 // 90)
     assert (np.linalg.norm(X - H @ D, axis=1) <= np.linalg.norm(X, axis=1)).all()
@@ -202,6 +204,7 @@ def test_each_row_of_a_dask_array_gets_its_own_weights(rng):
         {"transform_algorithm": "omp", "sum_to_one": True},
         {"penalty_weights": -WEIGHTS},
         {"groups": GROUPS[1:]},
+        {"transform_n_nonzero_coefs": 2, "groups": GROUPS},
     ],
     ids="+".join,
 )

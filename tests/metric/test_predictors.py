@@ -66,3 +66,11 @@ def test_memory_does_not_follow_the_rows_that_are_predicted(rng):
     model = SoftNeighborsRegressor(StandardScaler()).fit(X[:300], X[:300, 0])
     few, many = (peak_bytes(lambda n=n: model.predict(X[:n])) for n in (16_000, 80_000))
     assert many < few + 5e6
+
+
+def test_unlabelled_rows_do_not_vote():
+    X, y, *test = halves(*hidden_classes(1200))
+    labels = np.where(np.arange(600) % 3, -1, y)
+    model = SoftNeighborsClassifier(learner(class_weight={-1: 0})).fit(X, labels)
+    assert model.score(*test) > 0.9
+    assert (labels[model.kneighbors(X, 3, return_distance=False)] >= 0).all()

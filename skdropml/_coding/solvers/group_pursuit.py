@@ -39,9 +39,8 @@ class GroupPursuitSolver:
     def solve(self, signals: Signals, workers: Workers) -> DenseCodes:
         """Code a chunk."""
         signals, (n_groups, width, n_features) = signals.dense(), self._blocks.shape
-        per_row = width * (
-            n_groups * width + n_features * self._settings.n_nonzero // self._sizes.min()
-        )
+        n_steps = min(self._settings.n_nonzero // self._sizes.min(), n_features)
+        per_row = width * (n_groups * width + n_features * n_steps)
         parts = slices_of(len(signals.norms), _ENTRIES_AT_ONCE // per_row)
         codes = np.concatenate([self._pursue(signals.select(rows), workers) for rows in parts])
         return DenseCodes((codes * self._atoms.inverse_norms).astype(self._dtype))

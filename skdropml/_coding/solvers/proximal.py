@@ -96,7 +96,8 @@ class ProximalSolver:
         codes = zeros((X.shape[0], self._unit.shape[0]), X)
         rows = _Rows(X / scales, observed, l1 / scales, codes, codes, xp.zeros_like(scales))
         unfinished = np.arange(X.shape[0])
-        order, finished = [], []
+        order: list[np.ndarray] = []
+        finished = []
         interval = _STEPS_PER_CHECK if is_on_host(X) else _STEPS_PER_DEVICE_CHECK
         for done in range(0, self._settings.max_iter, interval):
             workers.checkpoint()

@@ -134,6 +134,11 @@ class Features:
 
     def contributions(self, weights: np.ndarray) -> np.ndarray:
         """Compute the variance that each feature, by itself, gives to the product with a matrix."""
+        n_features = len(self.mean)
+        lengths = np.square(weights[:n_features]).sum(axis=1)
         if self.knots is None:
-            return np.square(weights * self.deviation[:, None]).sum(axis=1)
-        return np.bincount(self.owners, np.vecdot(weights, self.knot_covariance @ weights)).clip(0)
+            return lengths * self.deviation**2
+        sums = np.bincount(self.owners, np.vecdot(weights, self.knot_covariance @ weights))
+        # In a stream, a feature may have grown since the knots were measured.
+        growth = (self.deviation**2 - self.knot_covariance.diagonal()[:n_features]).clip(0)
+        return sums.clip(0) + lengths * growth

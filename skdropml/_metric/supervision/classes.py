@@ -34,7 +34,7 @@ class Classes:
         if not self.can_teach:
             raise ValueError(
                 "Every label in y is different, so no rows should be close. If they are "
-                "quantities, set target='continuous'."
+                "quantities, set target='continuous', or use SoftNeighborsRegressor."
             )
 
     def deal(self, y: np.ndarray, max_rows: int, rng: np.random.Generator) -> Iterator[np.ndarray]:

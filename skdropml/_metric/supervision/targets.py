@@ -26,10 +26,10 @@ class Targets:
         return self.n_rows > 2 and bool(self._moments.deviation.any())
 
     def require_a_lesson(self) -> None:
+        if self.n_rows < 3:
+            raise ValueError(f"A metric needs at least three rows; got n_samples={self.n_rows}.")
         if not self.can_teach:
-            raise ValueError(
-                f"A metric needs three rows and a y that varies; got n_samples={self.n_rows}."
-            )
+            raise ValueError("y is constant, and a metric needs one that varies.")
 
     def deal(self, y: np.ndarray, max_rows: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
         return shuffled_batches(len(y), max_rows, rng)
