@@ -19,8 +19,8 @@ _ONE_LAYER = {"hidden_layer_sizes": (512,)}
 # The functions that make up each column of the profile.
 _PARTS = {
     "matrix products": ["matmul"],
-    "loss": ["softmax_loss", "hinge_loss", "is_near"],
-    "masks": ["drop_units", "drop_entries"],
+    "loss": ["evaluate"],
+    "masks": ["on_units", "on_matrix"],
     "drawing batches": ["batches", "_read"],
 }
 

@@ -20,6 +20,7 @@ _CHECK_GROWTH = 2**0.1 - 1
 # Rows trained on for each row checked, at least, unless a whole pass is shorter than that.
 _ROWS_PER_CHECKED_ROW = 4
 _CHECKED_ROWS = 4096
+_UNCHECKED_GAPS = 5
 _MAX_VALIDATION_ROWS = 8192
 # With fewer rows for each atom, the atoms can learn rows by heart.
 _SAFE_ROWS_PER_ATOM = 50
@@ -122,7 +123,9 @@ class Run:
             return lambda _: False
         if not len(held_out) and (schedule.batch_size or math.inf) >= schedule.n_distinct:
             return lambda loss: plateau.is_reached(loss, None)  # Each step sees all rows.
-        next_check = gap = min(_ROWS_PER_CHECKED_ROW * _CHECKED_ROWS, schedule.n_distinct)
+        gap = min(_ROWS_PER_CHECKED_ROW * _CHECKED_ROWS, schedule.n_distinct)
+        # On many rows the objective is still falling fast at first, so early checks tell nothing.
+        next_check = min(_UNCHECKED_GAPS * gap, schedule.n_distinct)
 
         def has_levelled_off(_: float) -> bool:
             nonlocal next_check

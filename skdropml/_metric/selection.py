@@ -8,18 +8,22 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from skdropml._common.arrays import is_on_host
+from skdropml._common.arrays import Rows, is_on_host
 from skdropml._common.parallel.threads import Workers
 from skdropml._metric.config import Config
 from skdropml._metric.dropout import Dropout
 from skdropml._metric.losses import Loss
 from skdropml._metric.model import Model, Source
 from skdropml._metric.plan import Plan
+from skdropml._metric.preprocessing.features import Features
+from skdropml._metric.preprocessing.knots import Knots
+from skdropml._metric.preprocessing.moments import MAX_NARROW_FEATURES, Moments
 from skdropml._metric.solvers.base import Objective
 from skdropml._metric.supervision.constraints import Constraints, best_threshold
 from skdropml._metric.trials import N_FOLDS, Evidence, Trial, run_trial
 from skdropml._metric.voting import MOST_NEIGHBORS
 
+_AUTO_KNOTS = 9
 # Shares of the standardised metric. Neither end is reached, so M keeps its full rank.
 _BLENDS = np.array([0.001, 0.05, 0.2, 0.5, 0.8, 0.97])
 # Choices are judged on few neighbours, as a nearest-neighbour classifier would use them.
@@ -30,6 +34,32 @@ _FEWEST_ITEMS = 4 * N_FOLDS
 _FEW_ITEMS = 100  # cannot tell three rates apart
 # Rivals are compared on as many folds as it takes to hold out about so many items.
 _ENOUGH_HELD_OUT = 500
+
+
+def rival_features(
+    config: Config, moments: Moments, sample: Rows, rng: np.random.Generator
+) -> list[Features]:
+    """List the sets of columns that the parameters allow, the simplest first."""
+    n_knots, plain = config.n_knots, Features.of(moments)
+    if sp.issparse(sample):
+        if n_knots not in (None, "auto"):
+            raise ValueError(
+                f"n_knots needs dense input, or at most {MAX_NARROW_FEATURES:,} features."
+            )
+        return [plain]
+    if config.on_missing == "ignore":
+        plain = plain.with_imputer(sample, rng)
+    if n_knots is None:
+        return [plain]
+    if not isinstance(n_knots, str):
+        features = plain.with_knots(sample, Knots.place(sample, n_knots))
+        config.require_room_for_matrix(len(features.scale))
+        return [features]
+    if moments.has_wild:
+        plain = plain.with_knots(sample, Knots.none())  # for the cut-off that knots bring
+    knots = Knots.place(sample, _AUTO_KNOTS)
+    is_worth_trying = 0 < len(knots.features) <= MAX_NARROW_FEATURES - sample.shape[1]
+    return [plain, plain.with_knots(sample, knots)] if is_worth_trying else [plain]
 
 
 class Choice(NamedTuple):

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 import scipy.sparse as sp
 
 from skdropml._common.arrays import (
@@ -23,29 +22,26 @@ from skdropml._common.batches import sample_rows
 from skdropml._common.parallel.threads import Workers
 from skdropml._common.plateau import Plateau
 from skdropml._common.validation import require_finite, require_finite_rows
+from skdropml._metric.averaging import average
 from skdropml._metric.config import Config
 from skdropml._metric.dropout import RULES
 from skdropml._metric.embedding import Embedding
 from skdropml._metric.model import Model, Source
 from skdropml._metric.plan import Plan
-from skdropml._metric.preprocessing.features import Features, spreads_of
-from skdropml._metric.preprocessing.knots import Knots
+from skdropml._metric.preprocessing.features import spreads_of
 from skdropml._metric.preprocessing.moments import (
-    MAX_NARROW_FEATURES,
-    Moments,
     measure_moments,
     stays_sparse,
 )
-from skdropml._metric.selection import Choice, Selection
+from skdropml._metric.selection import Selection, rival_features
 from skdropml._metric.solvers.base import Objective
 from skdropml._metric.state import State, Stream
 from skdropml._metric.supervision.base import Batch, Supervision, fetch, rows_in_memory
-from skdropml._metric.trials import standardizer, total_variance
+from skdropml._metric.trials import total_variance
 from skdropml._metric.whitening import with_fixed_signs
 
 _SAMPLE_ENTRIES = 2**23
 _SMALL_ENTRIES = 2**16
-_AUTO_KNOTS = 9
 _MOST_HELD_OUT = 2048
 _MOST_CHECKS = 50
 
@@ -86,20 +82,19 @@ class Training:
         self.state = replace(
             state, stream=replace(state.stream), rank=config.n_components or state.rank
         )
-        if config.dropout_rate is not None or config.dropout is None:
-            self.state.dropout, self.state.rate = (
-                (config.dropout and config.rule.name),
-                config.dropout_rate or 0.0,
-            )
-        elif config.dropout != state.dropout and (
-            config.dropout != "auto" or state.dropout not in (None, "units")
-        ):
-            unit = (
-                state.model.entry_step(Plan.of(config, 1))
-                if config.rule.rate_is == "threshold"
-                else 1
-            )
-            self.state.dropout, self.state.rate = config.rule.name, config.rule.grid[1] * unit
+        self.state.dropout, self.state.rate = self._dropout_from_now_on(state)
+
+    def _dropout_from_now_on(self, state: State) -> tuple[str | None, float]:
+        """Keep what the evidence chose, unless the parameters now say otherwise."""
+        config, rule = self.config, self.config.rule
+        if config.dropout is None:
+            return None, 0.0
+        if config.dropout_rate is not None:
+            return rule.name, config.dropout_rate
+        if state.dropout == rule.name or (config.dropout == "auto" and state.dropout is None):
+            return state.dropout, state.rate
+        unit = state.model.entry_step(Plan.of(config, 1)) if rule.rate_is == "threshold" else 1
+        return rule.name, rule.grid[1] * unit
 
     def adopt(self, edited: Embedding) -> None:
         """Go on from layers that the user has set."""
@@ -138,7 +133,7 @@ class Training:
         config, X, rng = self.config, supervision.X, self.rng
         loss, n_features, sample = config.make_loss(target), X.shape[1], sample_on_host(X, rng)
         moments = measure_moments(X, sample, config.nan_advice)
-        rivals, dtype = self._rival_features(moments, sample), _training_dtype(X, config)
+        rivals, dtype = rival_features(config, moments, sample, rng), _training_dtype(X, config)
         most_rows = rows_in_memory(X, _SAMPLE_ENTRIES)
         subset = supervision.subset(most_rows, rng)
         is_whole = X.shape[0] <= most_rows or subset.size == supervision.size
@@ -160,7 +155,9 @@ class Training:
         self._run(source, plan, held_out)
         variance = total_variance(trials, self.state.model.layers())
         if is_averaged and not self.is_stopped:
-            self._average(trials, choice, size * plan.n_steps, variance)
+            (own,), _ = self.state.model.layers()
+            factor = average(own / math.sqrt(variance), size * plan.n_steps, choice, trials, rank)
+            self.state.model = self.state.model.with_layers([math.sqrt(variance) * factor], [])
             self.state.temperature = choice.temperature and choice.temperature * variance
         self.threshold = choice.threshold and choice.threshold * math.sqrt(variance)
         self.finish(sample)
@@ -177,29 +174,6 @@ class Training:
         )
         self._run(source, Plan.of(self.config, source.supervision.size), held_out)
         self.finish(sample_on_host(supervision.X, self.rng))
-
-    def _rival_features(self, moments: Moments, sample: Rows) -> list[Features]:
-        """List the sets of columns that the parameters allow, the simplest first."""
-        n_knots, plain = self.config.n_knots, Features.of(moments)
-        if sp.issparse(sample):
-            if n_knots not in (None, "auto"):
-                raise ValueError(
-                    f"n_knots needs dense input, or at most {MAX_NARROW_FEATURES:,} features."
-                )
-            return [plain]
-        if self.config.on_missing == "ignore":
-            plain = plain.with_imputer(sample, self.rng)
-        if n_knots is None:
-            return [plain]
-        if not isinstance(n_knots, str):
-            features = plain.with_knots(sample, Knots.place(sample, n_knots))
-            self.config.require_room_for_matrix(len(features.scale))
-            return [features]
-        if moments.has_wild:
-            plain = plain.with_knots(sample, Knots.none())  # for the cut-off that knots bring
-        knots = Knots.place(sample, _AUTO_KNOTS)
-        is_worth_trying = 0 < len(knots.features) <= MAX_NARROW_FEATURES - sample.shape[1]
-        return [plain, plain.with_knots(sample, knots)] if is_worth_trying else [plain]
 
     def _hold_out(self, source: Source) -> tuple[Source, Batch | None]:
         if not self.config.early_stopping:
@@ -231,21 +205,6 @@ class Training:
                 break
         self.state.model = plateau.best_state or model
 
-    def _average(self, source: Source, choice: Choice, work: int, variance: float) -> None:
-        """Take the mean M of the runs, each by its work, and blend in the standardised one."""
-        (own,), _ = self.state.model.layers()
-        members = [
-            (own / math.sqrt(variance), work),
-            *((trial.weights, trial.work) for trial in choice.members),
-        ]
-        total = sum(work for _, work in members)
-        factors = [
-            weights * math.sqrt((1 - choice.blend) * work / total) for weights, work in members
-        ]
-        plain = np.eye(len(own), len(source.features.mean)) * standardizer(source)[:, None]
-        factor = _narrowed(np.hstack([*factors, math.sqrt(choice.blend) * plain]), self.state.rank)
-        self.state.model = self.state.model.with_layers([math.sqrt(variance) * factor], [])
-
     def finish(self, sample: Rows) -> None:
         """Centre a network's output, and turn any output to its principal axes on a sample."""
         state, self.rotation = self.state, None
@@ -261,13 +220,6 @@ class Training:
         like = state.model.emphasis
         if not solver.rotate(move_to(axes, like, like.dtype)):
             self.rotation = axes
-
-
-def _narrowed(factor: np.ndarray, rank: int) -> np.ndarray:
-    """Find the best factor of ``rank`` columns for factor·factorᵀ."""
-    if rank >= len(factor):
-        return scipy.linalg.qr(factor.T, mode="r", check_finite=False)[0][: len(factor)].T
-    return factor @ np.linalg.eigh(factor.T @ factor)[1][:, : -rank - 1 : -1]
 
 
 def _training_dtype(X: Rows, config: Config) -> Any:

@@ -55,8 +55,9 @@ class ExactSolver:
         has_alpha = settings.algorithm in PURSUITS or settings.bound or settings.penalty.alpha
         is_double = atoms.unit.dtype == np.float64 and _is_in_range(atoms.norms)
         self._screens = bool(is_double and has_alpha and n_atoms >= _FEWEST_SCREENED)
+        self._problems: dict[tuple[str, bool], state.Problem] = {}
         if self._starts_with_gram:  # All threads can help now.
-            self._precision("screened" if self._screens else "own").problem(settings, True, workers)
+            self._problem("screened" if self._screens else "own", True, workers)
 
     @lazy
     def _careful(self) -> Precision:
@@ -73,6 +74,12 @@ class ExactSolver:
             if name == "careful"
             else Precision(self._atoms, own, own.single if name == "screened" else own)
         )
+
+    def _problem(self, name: str, has_gram: bool, workers: Workers) -> state.Problem:
+        if (name, has_gram) not in self._problems:
+            problem = self._precision(name).problem(self._settings, has_gram, workers)
+            self._problems[name, has_gram] = problem
+        return self._problems[name, has_gram]
 
     def solve(self, signals: Signals, workers: Workers) -> ListCodes:
         """Code a chunk."""
@@ -118,7 +125,7 @@ class ExactSolver:
     ) -> ListCodes:
         precision, n_rows = self._precision(tiers[0].precision), len(signals.norms)
         problem, codes = (
-            precision.problem(self._settings, has_gram, workers.alone()),
+            self._problem(tiers[0].precision, has_gram, workers.alone()),
             self._empty_codes(n_rows),
         )
         signals, dtype = signals if len(problem.screen) else signals.dense(), precision.exact.dtype

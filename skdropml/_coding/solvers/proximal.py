@@ -19,7 +19,6 @@ from skdropml._common.arrays import (
     to_numpy,
     zeros,
 )
-from skdropml._common.lazy import lazy
 from skdropml._common.parallel.threads import Workers
 
 # A row is done when its duality gap is this share of its objective, or down to rounding.
@@ -32,16 +31,12 @@ class ThresholdSolver:
     """Takes the penalty's proximal step from the products of rows and atoms."""
 
     def __init__(self, atoms: Atoms, settings: Settings) -> None:
-        self._transposed, self._penalty = atoms.unscaled.T, settings.penalty
-
-    @lazy
-    def _for_sparse_rows(self) -> np.ndarray:
-        return np.ascontiguousarray(self._transposed)
+        self._atoms, self._penalty = atoms, settings.penalty
 
     def solve(self, signals: Signals, workers: Workers) -> DenseCodes:
         """Code a chunk."""
         X, penalty = signals.X, self._penalty
-        products = X @ (self._for_sparse_rows if sp.issparse(X) else self._transposed)
+        products = X @ (self._atoms.transposed if sp.issparse(X) else self._atoms.unscaled.T)
         weights = penalty.weights if signals.weights is None else signals.weights
         thresholds = penalty.alpha * (
             np.array(1.0) if weights is None else penalty.of_parts(weights)

@@ -34,7 +34,7 @@ def make_rules(
     floors = _FIRST_ALPHA / typical * chunk.norms
     is_coarse = screen.dtype == np.float32 and not settings.sum_to_one
     max_noise = (
-        is_coarse * (1e-2 if problem.doubt else 1e-3) * float(own[own > 0].min(initial=typical))
+        is_coarse * (0.1 if problem.doubt else 1e-3) * float(own[own > 0].min(initial=typical))
     )
     # The dearer a pass over all atoms is, the more is taken from one shortlist.
     pass_bytes = screen.width * screen.dtype.itemsize if len(problem.screen) else np.inf
