@@ -24,16 +24,16 @@ LABELLED = [
     "isolet",
     "indian_pines",
 ]
-# OpenML's name, and the length of the standard training part where there is one.
+# OpenML's name and version, and the length of the standard training part where there is one.
 _OPENML = {
-    "vehicle": ("vehicle", None),
-    "dna": ("dna", 2000),
-    "semeion": ("semeion", None),
-    "madelon": ("madelon", 2000),
-    "letter": ("letter", 15000),
-    "usps": ("USPS", 7291),
-    "isolet": ("isolet", 6238),
-    "mnist": ("mnist_784", 60000),
+    "vehicle": ("vehicle", 1, None),
+    "dna": ("dna", 1, 2000),
+    "semeion": ("semeion", 1, None),
+    "madelon": ("madelon", 1, 2000),
+    "letter": ("letter", 1, 15000),
+    "usps": ("USPS", 2, 7291),
+    "isolet": ("isolet", 1, 6238),
+    "mnist": ("mnist_784", 1, 60000),
 }
 # Atoms and α. The last three were not used in tuning.
 WORKLOADS = {
@@ -69,8 +69,8 @@ def load(name, folder):
             fetch_20newsgroups_vectorized(subset=s, normalize=False) for s in ("train", "test")
         )
         return [array for part in parts for array in (part.data, part.target)]
-    title, n_train = _OPENML[name]
-    X, y = fetch_openml(title, return_X_y=True, as_frame=False)
+    title, version, n_train = _OPENML[name]
+    X, y = fetch_openml(title, version=version, return_X_y=True, as_frame=False)
     X = X.astype(float)
     if n_train:
         return X[:n_train], y[:n_train], X[n_train:], y[n_train:]

@@ -8,7 +8,7 @@ from scipy.special import softmax
 from skdropml import OnlineDictionaryLearner
 
 rng = np.random.default_rng(0)
-materials = 0.4 + gaussian_filter(rng.normal(0, 0.8, (3, 120)), (0, 8))
+materials = 0.4 + gaussian_filter(rng.normal(0, 0.45, (3, 120)), (0, 8))
 shares = softmax(gaussian_filter(rng.normal(0, 60, (80, 80, 3)), (6, 6, 0)), axis=2)
 pixels = shares.reshape(-1, 3) @ materials + rng.normal(0, 0.01, (6400, 120))
 

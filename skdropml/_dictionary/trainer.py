@@ -25,6 +25,7 @@ from skdropml._dictionary.updates import UPDATES, settle
 
 _MOVES_PER_MEMORY = 2.5
 _FEWEST_MOVED = 128
+_FEWEST_ROUNDED = 128  # atoms; with fewer, the products are a small part of a step
 _HULL_ROWS = 4096  # of a batch, towards which archetypes can move
 
 
@@ -119,6 +120,14 @@ class Trainer:
         """Compute the mean objective of some rows."""
         return self._summarize(X, rows, dictionary).loss / len(rows)
 
+    @property
+    def _codes_in_float32(self) -> bool:
+        """Whether to halve the cost of coding. A batch's own noise dwarfs that rounding."""
+        state, settings, norm = self.state, self.settings, self.state.spread.typical_norm
+        is_large = state.n_atoms >= _FEWEST_ROUNDED and isinstance(state.dictionary, np.ndarray)
+        is_resolved = settings.n_nonzero > 0 or settings.penalty.alpha > 0.01 * norm
+        return is_large and is_resolved and 1e-8 < norm < 1e8 and bool(self.schedule.batch_size)
+
     def _summarize(
         self,
         X: Rows,
@@ -129,6 +138,8 @@ class Trainer:
         decay: float = 1.0,
         weight: float = 1.0,
     ) -> Summary:
+        if self._codes_in_float32:
+            dictionary = dictionary.astype(np.float32, copy=False)
         request = Request(dictionary, self.settings, self.ball, n_worst, sums, decay, weight)
         summary = summarize(X, rows, request, self.workers)
         self.n_unconverged += summary.n_unconverged

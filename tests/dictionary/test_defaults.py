@@ -7,7 +7,7 @@ from sklearn.datasets import load_digits
 from sklearn.metrics import r2_score
 
 from skdropml import OnlineDictionaryLearner
-from tests.dictionary.planted import planted
+from tests.dictionary.planted import planted, recovered
 
 
 def learner(*arguments, **parameters):
@@ -69,3 +69,10 @@ def test_seeds_take_about_as_many_steps():
     X, _ = planted(6000, 80, n_nonzero=5, noise=0.1)
     steps = [OnlineDictionaryLearner(40, random_state=seed).fit(X).n_steps_ for seed in range(4)]
     assert max(steps) <= 2 * min(steps)
+
+
+def test_a_large_dictionary_is_trained_on_float32_codes_but_stays_in_float64():
+    X, D = planted(6000, 150, 40)
+    fitted = learner(150, max_iter=10).fit(X)
+    assert_allclose(np.linalg.norm(fitted.components_, axis=1), 1, rtol=1e-14)
+    assert recovered(D, fitted) > 0.95
