@@ -47,7 +47,7 @@ def ridge_regression(Z: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, fl
     """
     variances, axes = np.linalg.eigh((Z.T @ Z / len(Z)).astype(float))
     variances, products = variances.clip(0), axes.T @ (Z.T @ targets / len(Z))
-    total, shrunk = np.square(targets).sum() / len(Z), variances + _RIDGES[:, None]
+    total, shrunk = float(np.square(targets).sum()) / len(Z), variances + _RIDGES[:, None]
     errors = total - ((shrunk + _RIDGES[:, None]) / shrunk**2) @ np.square(products).sum(axis=1)
     freedom = 1 - (1 + (variances / shrunk).sum(axis=1)) / len(Z)
     errors = np.where(freedom > 0.2, errors / freedom.clip(0.2) ** 2, np.inf)
@@ -62,7 +62,7 @@ def _stretch_towards_groups(
     n_groups = groups.max() + 1
     targets = _random_rotation(n_groups, min(n_groups, Z.shape[1]), rng).astype(Z.dtype)[groups]
     coefs, r2 = ridge_regression(Z, targets - targets.mean(axis=0))
-    weight = _STRETCH * r2**2 * np.square(Z).sum() / max(np.square(Z @ coefs).sum(), 1e-30)
+    weight = _STRETCH * r2**2 * float(np.square(Z).sum()) / max(np.square(Z @ coefs).sum(), 1e-30)
     values, vectors = np.linalg.eigh(np.eye(len(coefs)) + weight * coefs @ coefs.T)
     return (vectors * np.sqrt(values)) @ vectors.T
 
@@ -80,7 +80,7 @@ def initial_network(
     rank = min(max(n_outputs, _FEWEST_DIRECTIONS), n_pairs[0], n_features)
     init = "identity" if init == "auto" and rank == n_features else init
     into = initial_linear_map(init, rank, scatter, whitener, rng)
-    into /= np.sqrt(np.vdot(into, scatter.covariance(1, 1) @ into) / rank) or 1
+    into /= (float(np.vdot(into, scatter.covariance(1, 1) @ into)) / rank) ** 0.5 or 1
     layers = []
     for size, width in zip(hidden_sizes, n_pairs, strict=True):
         # Each layer spreads the directions over its units, and the next one gathers them again.

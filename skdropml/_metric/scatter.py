@@ -65,5 +65,5 @@ class Scatter:
         this does not blow up the directions that are mere noise.
         """
         variances, basis = leading_directions(self.covariance(1, 0), n_directions, rng)
-        usual = np.mean((self._variances - self._between) * self.emphasis**2)
+        usual = float(np.mean((self._variances - self._between) * self.emphasis**2))
         return Whitener.of(variances + max(0.1 * usual, 1e-3), basis, 0.5)

@@ -161,7 +161,9 @@ def test_settings_that_make_no_sense(parameters, message):
 def test_dropout_is_chosen_where_it_helps_and_not_where_each_feature_counts(rng):
     X, y, *test = digits()
     parts = [(X[start::9], y[start::9]) for start in range(9)]
-    errors = [[error(learner(dropout=d).fit(*p), *p, *test) for p in parts] for d in ("auto", None)]
+    # With a given start there is no averaging, so dropout is the only guard against overfitting.
+    models = [learner(dropout=dropout, init="identity") for dropout in ("auto", None)]
+    errors = [[error(model.fit(*part), *part, *test) for part in parts] for model in models]
     assert np.mean(errors[0]) < np.mean(errors[1])
     X = rng.normal(size=(3000, 6))
     assert learner().fit(X, X[:, :3].prod(axis=1) > 0).dropout_ is None

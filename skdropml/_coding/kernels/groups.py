@@ -14,6 +14,7 @@ from skdropml._common.compile.jit import kernel, subroutine
 _TOLERANCE = 1e-13
 _ADMITTED_PER_ROUND = 6
 _MOST_NEWTON_STEPS = 50
+_BOLD_ROUNDS = 50  # of every 200. Bold steps can cycle, and the others cannot.
 
 
 class Groups(NamedTuple):
@@ -156,10 +157,14 @@ def _newton_direction(groups: Groups, row: _Row) -> int:
 
 
 @subroutine
-def _newton_step(groups: Groups, row: _Row) -> bool:
-    """Step as far as no group turns round and no sign is broken. Tell whether that stopped it."""
+def _newton_step(groups: Groups, row: _Row, is_bold: bool) -> bool:
+    """Step as far as no group turns round and no sign is broken. Tell whether that stopped it.
+
+    A bold step drops the group that stops it, even if the objective rises for the moment. What is
+    left of such a group would otherwise stop every later step too.
+    """
     n_free, steps, scratch = _newton_direction(groups, row), groups.steps, groups.scratch
-    length, blocker, inward = 1.0, -1, 0.0
+    length, blocker, turning, inward = 1.0, -1, -1, 0.0
     for feature in range(scratch.shape[0]):
         scratch[feature] = 0.0
     for i in range(n_free):
@@ -168,10 +173,10 @@ def _newton_step(groups: Groups, row: _Row) -> bool:
             scratch[feature] += steps[i] * groups.atoms[atom, feature] * row.observed[feature]
         inward -= steps[i] * row.code[atom]
         if groups.positive and -length * steps[i] > row.code[atom]:
-            length, blocker = -row.code[atom] / steps[i], i
+            length, blocker, turning = -row.code[atom] / steps[i], i, -1
         if i + 1 == n_free or groups.free[1, i + 1] != group:
             if length * inward > groups.sizes[group] ** 2:
-                length, blocker = groups.sizes[group] ** 2 / inward, i
+                length, blocker, turning = groups.sizes[group] ** 2 / inward, i, group
             inward = 0.0
     slope, bend = dot(row.residual, scratch), dot(scratch, scratch)
     before = _penalty_after(groups, row, n_free, 0.0, False)
@@ -182,7 +187,8 @@ def _newton_step(groups: Groups, row: _Row) -> bool:
             for i in range(n_free):
                 steps[i] *= length
                 old = row.code[groups.free[0, i]]
-                if abs(old + steps[i]) < 1e-12 * abs(old):
+                is_dropped = is_bold and blocker >= 0 and groups.free[1, i] == turning
+                if is_dropped or abs(old + steps[i]) < 1e-12 * abs(old):
                     steps[i], has_dropped = -old, True
             _penalty_after(groups, row, n_free, 1.0, True)
             for i in range(n_free):
@@ -221,7 +227,7 @@ def solve_groups(
             if change <= _TOLERANCE * scale * (1 if round_ < 100 else 1000):
                 break
             for _ in range(_MOST_NEWTON_STEPS):
-                if not _newton_step(groups, row):
+                if not _newton_step(groups, row, round_ % 200 < _BOLD_ROUNDS):
                     break
         else:
             n_unconverged += 1
