@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from skdropml._common.algebra import at_least, row_sums
+from skdropml._common.algebra import at_least, squared_norm
 from skdropml._common.arrays import Array, is_on_host, move_to, namespace
 from skdropml._common.lazy import lazy
 
@@ -50,7 +50,7 @@ class Penalty:
         xp, sizes = namespace(codes), self.sizes(codes)
         if self.weights is not None:
             sizes = sizes * self.of_parts(move_to(self.weights, codes, codes.dtype))
-        return self.alpha * xp.sum(sizes) + self.l2 / 2 * xp.sum(row_sums(codes * codes))
+        return self.alpha * xp.sum(sizes) + self.l2 / 2 * squared_norm(codes)
 
     @property
     def is_plain(self) -> bool:

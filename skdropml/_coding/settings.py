@@ -1,5 +1,6 @@
 """A coding problem's settings, with defaults filled in and conflicts refused."""
 
+import itertools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,7 +29,7 @@ _APPLIES_TO = {
 # Pairs of options that the lasso cannot have together. The first four each fix its α.
 _FIXES_ALPHA = "transform_alpha", "transform_max_error", "transform_max_l1", "sum_to_one"
 _CONFLICTS = [
-    *((first, second) for i, first in enumerate(_FIXES_ALPHA) for second in _FIXES_ALPHA[i + 1 :]),
+    *itertools.combinations(_FIXES_ALPHA, 2),
     *(("groups", other) for other in _FIXES_ALPHA[1:]),
     ("penalty_weights", "sum_to_one"),
     ("l2_penalty", "transform_max_error"),

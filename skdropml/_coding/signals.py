@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from skdropml._coding.kernels.products import row_norms
+from skdropml._coding.penalties import Penalty
 from skdropml._common.arrays import Array, Rows, as_dense_floats, is_on_host, namespace, read_only
 from skdropml._common.validation import require_finite
 
@@ -40,6 +41,10 @@ class Signals(NamedTuple):
     def select(self, rows: np.ndarray | slice) -> "Signals":
         """Take some rows, on the host."""
         return Signals(*(None if part is None else part[rows] for part in self))
+
+    def weights_under(self, penalty: Penalty) -> np.ndarray | None:
+        """Get these rows' own weights, or else those that the penalty has for all rows."""
+        return penalty.weights if self.weights is None else self.weights
 
     def dense(self) -> "Signals":
         """Make the rows dense."""

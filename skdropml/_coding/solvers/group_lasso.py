@@ -38,7 +38,7 @@ class GroupLassoSolver:
         observed = (
             np.ones((1, n_features)) if signals.observed is None else signals.observed.astype(float)
         )
-        weights = penalty.weights if signals.weights is None else signals.weights
+        weights = signals.weights_under(penalty)
         penalties = np.ascontiguousarray(
             penalty.of_parts(self._atoms.l1_weights(penalty.alpha, weights)) / norms
         )

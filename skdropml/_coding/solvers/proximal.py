@@ -37,7 +37,7 @@ class ThresholdSolver:
         """Code a chunk."""
         X, penalty = signals.X, self._penalty
         products = X @ (self._atoms.transposed if sp.issparse(X) else self._atoms.unscaled.T)
-        weights = penalty.weights if signals.weights is None else signals.weights
+        weights = signals.weights_under(penalty)
         thresholds = penalty.alpha * (
             np.array(1.0) if weights is None else penalty.of_parts(weights)
         )
@@ -82,8 +82,8 @@ class ProximalSolver:
 
     def solve(self, signals: Signals, workers: Workers) -> DenseCodes:
         """Code a chunk of floats. Rows leave the iteration as they finish."""
-        (X, observed, _, weights), penalty = signals.dense(), self._penalty
-        xp, weights = namespace(X), penalty.weights if weights is None else weights
+        X, observed, penalty = signals.dense().X, signals.observed, self._penalty
+        xp, weights = namespace(X), signals.weights_under(penalty)
         l1 = move_to(penalty.of_parts(self._atoms.l1_weights(penalty.alpha, weights)), X, X.dtype)
         # Rows of unit size keep the gap's squares in range.
         scales = xp.max(xp.abs(X), axis=1, keepdims=True)

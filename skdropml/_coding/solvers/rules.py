@@ -24,7 +24,7 @@ def make_rules(
     if settings.algorithm in PURSUITS:
         return None, None, _pursuit(settings, precision, problem, chunk, signals)
     atoms, screen, alpha = precision.atoms, precision.screen, settings.penalty.alpha
-    given = settings.penalty.weights if signals.weights is None else signals.weights
+    given = signals.weights_under(settings.penalty)
     own = np.atleast_2d(
         np.where(atoms.norms > 0, atoms.inverse_norms, np.nan) * (1 if given is None else given)
     )
