@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from skdropml._common.arrays import Rows, is_on_host
+from skdropml._common.lazy import lazy
 from skdropml._common.parallel.threads import Workers
 from skdropml._metric.config import Config
 from skdropml._metric.dropout import Dropout
@@ -33,7 +34,7 @@ _TOLERATED_LOSS = 0.2, 24
 _FEWEST_ITEMS = 4 * N_FOLDS
 _FEW_ITEMS = 100  # cannot tell three rates apart
 # Rivals are compared on as many folds as it takes to hold out about so many items.
-_ENOUGH_HELD_OUT = 500
+_ENOUGH_HELD_OUT = 450
 
 
 def rival_features(
@@ -85,29 +86,35 @@ class Selection:
     is_stream: bool
     _trials: dict[tuple[int, float, int], Trial] = field(default_factory=dict)
 
+    @lazy
+    def _is_averaged(self) -> bool:
+        return self.config.averages(len(self.sources[0].features.mean))
+
     def choose(self) -> Choice:
         """Pick the columns, then the rate, and then the blend."""
-        config, supervision = self.config, self.sources[0].supervision
-        size, is_averaged = supervision.size, config.averages(len(self.sources[0].features.mean))
+        config, supervision, is_averaged = (
+            self.config,
+            self.sources[0].supervision,
+            self._is_averaged,
+        )
+        size, all_rates = supervision.size, [self._rates(source) for source in self.sources]
         has_pairs = isinstance(supervision, Constraints) and supervision.is_similar is not None
         if size < _FEWEST_ITEMS or config.max_iter == 0:
-            return Choice(0, self._dropout(self._rates(0)[0]))
+            return Choice(0, self._dropout(all_rates[0][0]))
         self._order, self._seed = supervision.dealing_order(self.rng), int(self.rng.integers(2**32))
         n_folds = min(-(-N_FOLDS * _ENOUGH_HELD_OUT // size), N_FOLDS if is_averaged else 2)
-        rivals = [(source, self._rates(source)[0]) for source in range(len(self.sources))]
-        source = self._best(rivals, n_folds)[0]
-        rates = self._rates(source)
+        source = self._best([(i, rates[0]) for i, rates in enumerate(all_rates)], n_folds)[0]
+        rates = all_rates[source]
         is_long = Plan.of(config, size).n_steps > 1000 and config.hidden_layer_sizes
         if is_long or (self.is_stream and not is_averaged):
-            rates = rates[len(rates) // 2 :][:1]  # A short trial says little about a long run.
-        rate = self._best(
-            [(source, rate) for rate in rates[:: 1 if n_folds > 2 and size > _FEW_ITEMS else 2]],
-            n_folds,
-        )[1]
+            rates = [rates[len(rates) // 2]]  # A short trial says little about a long run.
+        elif n_folds <= 2 or size <= _FEW_ITEMS:
+            rates = rates[::2]
+        rate = self._best([(source, rate) for rate in rates], n_folds)[1]
         choice = Choice(source, self._dropout(rate))
         if not (is_averaged or has_pairs):
             return choice
-        members = self._run([(source, rate)], N_FOLDS)[0]
+        members = self._run([(source, rate)], min(2 * n_folds, N_FOLDS))[0]
         blend = _choose_blend(self._losses(members), size) if is_averaged else 0.0
         evidence = Evidence.join([trial.evidence for trial in members])
         choice = choice._replace(blend=blend, members=members)
@@ -121,8 +128,8 @@ class Selection:
         is_off = self.config.dropout == "auto" and self.config.dropout_rate is None and not rate
         return Dropout() if is_off else self.config.rule(rate)
 
-    def _rates(self, source: int) -> list[float]:
-        config, columns = self.config, self.sources[source]
+    def _rates(self, columns: Source) -> list[float]:
+        config = self.config
         if config.dropout is None or config.dropout_rate is not None:
             return [float(config.dropout_rate or 0) if config.dropout else 0.0]
         if config.dropout == "auto":
@@ -160,8 +167,7 @@ class Selection:
         evidence = Evidence.join([trial.evidence for trial in trials])
         if not len(evidence.learned):
             return np.zeros(len(_BLENDS))
-        is_averaged = self.config.averages(len(self.sources[0].features.mean))
-        blends = _BLENDS if is_averaged else [0.0]
+        blends = _BLENDS if self._is_averaged else [0.0]
         return np.array([evidence.judge(blend, _JUDGED_NEIGHBORS)[1] for blend in blends])
 
     def _best(self, rivals: list[tuple[int, float]], n_folds: int) -> tuple[int, float]:
