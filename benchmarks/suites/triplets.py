@@ -13,6 +13,8 @@ from skdropml import DropoutMetricLearner
 _SETS = ["dna", "semeion", "protein_subset", "connect4", "isolet", "letter"]
 _RULES = [None, "frobenius", "l1", "structured_frobenius", "structured_l1", "trace"]
 _MOST_REFERENCE_ROWS = 4000
+_STEPS = [0, 30, 100, 400]
+_FACTORS = [0.3, 1, 3, 9]  # of a rule's lowest automatic rate
 
 
 def _make_triplets(X, y, count, rng):
@@ -25,39 +27,35 @@ def _make_triplets(X, y, count, rng):
     return np.column_stack([i, mates[i, rng.integers(3, size=len(i))], k])[y[i] != y[k]][:count]
 
 
-def _curve(rule, triplets, X, y, X_test, y_test):
-    """List steps and test errors. The rate is chosen on held-out triplets."""
-    curve, judged = (
-        [],
-        (X[:_MOST_REFERENCE_ROWS], y[:_MOST_REFERENCE_ROWS], X_test[:1500], y_test[:1500]),
-    )
+def _curve(rule, triplets, rows, validation, test):
+    """List steps and test errors, at the rate that is best for the validation rows."""
+    reference = [part[:_MOST_REFERENCE_ROWS] for part in rows]
 
-    def record(learner):
-        curve.append((learner.n_steps_, knn_error(learner.transform, *judged)))
+    def fit(rate, n_steps):
+        settings = {"dropout_rate": rate, "max_iter": int(n_steps > 0), "batch_size": 256}
+        learner = DropoutMetricLearner(solver="projected", dropout=rule, random_state=0, **settings)
+        return learner.fit_triplets(rows[0], np.resize(triplets, (max(n_steps, 1) * 256, 3)))
 
-    learner = DropoutMetricLearner(solver="projected", dropout=rule, random_state=0)
-    record(learner.fit_triplets(X, triplets))
-    learner.set_params(dropout_rate=learner.dropout_rate_)
-    for share in 0.3, 0.1, 0.0:
-        n_steps = round(share * curve[0][0])
-        learner.set_params(max_iter=int(n_steps > 0), batch_size=256)
-        record(learner.fit_triplets(X, np.resize(triplets, (max(n_steps, 1) * 256, 3))))
-    return np.array(curve[::-1])
+    def error(learner, judged):
+        return knn_error(learner.transform, *reference, *judged)
+
+    lowest = fit("auto", 0).dropout_rate_
+    rivals = [fit(lowest * factor, _STEPS[-1]) for factor in (_FACTORS if rule else [1])]
+    best = min(rivals, key=lambda learner: error(learner, validation))
+    learners = [*(fit(best.dropout_rate_, n_steps) for n_steps in _STEPS[:-1]), best]
+    return np.column_stack([_STEPS, [error(learner, test) for learner in learners]])
 
 
 def triplets(options):
     header("set", "rows", "none", *_RULES[1:])
     curves, rng = {}, np.random.default_rng(0)
     for name in selected(_SETS, options):
-        X, y, *test = datasets.load_scaled(name, options.data)
-        for size in len(y), 300:
-            rows = rng.permutation(len(y))[:size]
-            task = (
-                _make_triplets(X[rows], y[rows], min(100_000, 30 * size), rng),
-                X[rows],
-                y[rows],
-                *test,
-            )
+        X, y, X_test, y_test = datasets.load_scaled(name, options.data)
+        held_out, rest = np.split(rng.permutation(len(y)), [min(len(y) // 5, 1500)])
+        for rows in rest, rest[:300]:
+            size, own = len(rows), (X[rows], y[rows])
+            listed = _make_triplets(*own, min(100_000, 30 * size), rng)
+            task = listed, own, (X[held_out], y[held_out]), (X_test[:3000], y_test[:3000])
             curves[name, size] = Parallel(-1)(delayed(_curve)(rule, *task) for rule in _RULES)
             row(name, size, *(curve[-1, 1] for curve in curves[name, size]))
     errors = np.array([[curve[-1, 1] for curve in own] for own in curves.values()])
