@@ -13,7 +13,7 @@ from sklearn.utils import Tags
 from skdropml._coding.atoms import Atoms
 from skdropml._coding.encoder import Encoder, sparse_class
 from skdropml._coding.scoring import hidden_entry_sums, r2_from_sums
-from skdropml._coding.settings import ALGORITHM, ON_MISSING, Settings
+from skdropml._coding.settings import ALGORITHM, Settings
 from skdropml._common.arrays import (
     Array,
     Rows,
@@ -31,6 +31,7 @@ from skdropml._common.validation import (
     COUNT_OR_ZERO,
     N_JOBS,
     NON_NEGATIVE,
+    ON_MISSING,
     check_matrix,
     check_rows,
     require_finite,

@@ -14,7 +14,6 @@ LASSO_NAMES = {"lasso", "lasso_lars", "lasso_cd"}
 PROXIMAL = {"ista", "fista"}
 PURSUITS = {"omp", "ormp", "lars"}
 ALGORITHM = StrOptions({"auto", "threshold"} | LASSO_NAMES | PROXIMAL | PURSUITS)
-ON_MISSING = StrOptions({"raise", "ignore"})
 NAN_ADVICE = "To treat NaN as an unobserved entry, set on_missing='ignore'."
 
 # The algorithms that each option has a meaning for.

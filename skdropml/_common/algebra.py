@@ -65,6 +65,17 @@ def unit_rows(matrix: Array) -> tuple[Array, Array]:
     return scaled, lengths * peaks
 
 
+def column_quantiles(matrix: np.ndarray, *levels: float) -> np.ndarray:
+    """Find each column's quantiles without its NaN, several times faster than ``nanquantile``."""
+    ranked = np.sort(matrix.T)
+    places = np.outer(levels, np.count_nonzero(~np.isnan(ranked), axis=1) - 1).clip(0)
+    below, above = (
+        ranked[np.arange(len(ranked)), rounded(places).astype(int)]
+        for rounded in (np.floor, np.ceil)
+    )
+    return below / 2 + above / 2
+
+
 def largest_eigenvalue(symmetric: Array) -> float:
     """Compute the spectral norm of a positive semidefinite matrix."""
     return float(np.linalg.eigvalsh(to_numpy(symmetric))[-1])  # Not every GPU can do this.

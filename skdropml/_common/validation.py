@@ -22,12 +22,13 @@ from skdropml._common.arrays import (
     to_numpy,
 )
 from skdropml._common.batches import slices_of
-from skdropml._common.sklearn_private import Interval
+from skdropml._common.sklearn_private import Interval, StrOptions
 
 COUNT = Interval(Integral, 1, None, closed="left")
 COUNT_OR_ZERO = Interval(Integral, 0, None, closed="left")
 NON_NEGATIVE = Interval(Real, 0, None, closed="left")
 FRACTION = Interval(Real, 0, 1, closed="neither")
+ON_MISSING = StrOptions({"raise", "ignore"})
 N_JOBS = [COUNT, Interval(Integral, None, -1, closed="right"), None]
 
 

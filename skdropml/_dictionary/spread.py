@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from skdropml._common.algebra import row_dots
+from skdropml._common.algebra import column_quantiles, row_dots
 from skdropml._common.arrays import Array, Rows, as_dense_floats, move_to, namespace, to_numpy
 from skdropml._common.batches import sample_rows, slices_of
 from skdropml._common.blocks import gather_rows
@@ -75,7 +75,7 @@ class Spread:
         if not len(rows):
             return self
         n_kept = min(len(self.distances), capacity - len(rows), round((1 - share) * capacity))
-        shift = _medians(rows[:: -(-len(rows) // _CENTER_ROWS)]) - self.center
+        shift = column_quantiles(rows[:: -(-len(rows) // _CENTER_ROWS)], 0.5)[0] - self.center
         shift = np.nan_to_num(shift)
         if n_kept > len(rows):
             # The median of a few rows may be an outlier.
@@ -115,13 +115,6 @@ class Spread:
         """
         observed = np.sort(self.observed)[len(self.observed) // 2] if len(self.observed) else 1
         return float(observed * self._quantile(0.5) * min(1.2 / math.sqrt(len(self.center)), 0.25))
-
-
-def _medians(rows: np.ndarray) -> np.ndarray:
-    """Compute each column's median, several times faster than ``nanmedian``."""
-    ranked = np.sort(rows.T)
-    counts, columns = np.count_nonzero(~np.isnan(ranked), axis=1), np.arange(len(ranked))
-    return ranked[columns, (counts - 1) // 2] / 2 + ranked[columns, counts // 2] / 2
 
 
 def largest_norm(X: Rows) -> float:

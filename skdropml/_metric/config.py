@@ -140,7 +140,7 @@ class Config:
                 f"n_components={rank} cannot exceed n_features={n_features} for a linear map."
             )
         sizes = [n_features, *self.hidden_layer_sizes, self.rank(n_features, n_features)]
-        if (n_weights := sum(a * b for a, b in itertools.pairwise(sizes))) > _MAX_WEIGHTS:
+        if (n_weights := count_weights(sizes)) > _MAX_WEIGHTS:
             raise ValueError(
                 f"A map of sizes {sizes} has {n_weights:,} weights, and the limit is "
                 f"{_MAX_WEIGHTS:,}. Lower n_components or hidden_layer_sizes."
@@ -154,6 +154,11 @@ class Config:
                 f"init must be a non-zero array of shape (n_components, n_features) = "
                 f"{(rank, n_features)}; got shape {init.shape}."
             )
+
+
+def count_weights(sizes: list[int]) -> int:
+    """Count the weights of a map whose layers have these sizes, its input included."""
+    return sum(n_in * n_out for n_in, n_out in itertools.pairwise(sizes))
 
 
 def nan_advice(on_missing: str) -> str | None:

@@ -34,6 +34,7 @@ from skdropml._common.validation import (
     FRACTION,
     N_JOBS,
     NON_NEGATIVE,
+    ON_MISSING,
     check_rows,
     require_finite_rows,
     require_memory,
@@ -143,9 +144,10 @@ class DropoutMetricLearner(Transformer):
     validation_fraction : float, default=0.1
         The share to hold out, up to 2,048 rows or constraints.
     tol : float, default=0.001
-        The relative fall of the held-out loss that counts as an improvement.
+        Training stops once ``max_no_improvement`` checks together have lowered the held-out loss
+        by less than this share.
     max_no_improvement : int or None, default=10
-        The checks in a row without improvement that stop training. A run has 20 to 100 checks.
+        The number of those checks; a run has 20 to 100. ``None`` never stops early.
     memory_size : int, default=5000
         The rows that :meth:`partial_fit` keeps to train on, besides up to 63 that wait for the
         next step. They are part of a saved model.
@@ -228,7 +230,7 @@ class DropoutMetricLearner(Transformer):
         "n_components": [COUNT, None],
         "target": [StrOptions({"auto", "classes", "continuous"})],
         "n_knots": [Interval(Integral, 2, None, closed="left"), _AUTO, None],
-        "on_missing": [StrOptions({"raise", "ignore"})],
+        "on_missing": [ON_MISSING],
         "class_weight": [dict, StrOptions({"balanced"}), None],
         "dropout": [StrOptions({"auto", *filter(None, RULES)}), None],
         "dropout_rate": [NON_NEGATIVE, _AUTO],

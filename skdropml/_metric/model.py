@@ -1,7 +1,6 @@
 """A metric in training, and the step that all the ways of fitting share."""
 
 import copy
-import itertools
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -25,7 +24,7 @@ from skdropml._common.batches import slices_of
 from skdropml._common.parallel.threads import Workers
 from skdropml._common.persistence import record
 from skdropml._common.validation import require_memory
-from skdropml._metric.config import Config
+from skdropml._metric.config import Config, count_weights
 from skdropml._metric.initialization import initial_linear_map, initial_network
 from skdropml._metric.plan import Plan
 from skdropml._metric.preprocessing.features import Features
@@ -220,9 +219,8 @@ class Model:
 
 
 def _require_room(sizes: list[int], plan: Plan, n_rows: int) -> None:
-    n_weights = sum(n_in * n_out for n_in, n_out in itertools.pairwise(sizes))
     advice = "Lower n_components or hidden_layer_sizes."
     n_copies = 9 + min(plan.n_batches, _BATCHES_AT_ONCE)
-    require_memory(4 * n_copies * n_weights, f"A map of sizes {sizes}", advice)
+    require_memory(4 * n_copies * count_weights(sizes), f"A map of sizes {sizes}", advice)
     pool_size = min(plan.pool_size, n_rows)
     require_memory(32 * pool_size**2, f"A batch of {pool_size:,} rows", "Lower batch_size.")

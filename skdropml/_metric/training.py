@@ -153,9 +153,10 @@ class Training:
         )
         self.rotation = None
         self._run(source, plan, held_out)
-        variance = total_variance(trials, self.state.model.layers())
+        layers = self.state.model.layers()
+        variance = total_variance(trials, layers)
         if is_averaged and not self.is_stopped:
-            (own,), _ = self.state.model.layers()
+            (own,), _ = layers
             factor = average(own / math.sqrt(variance), size * plan.n_steps, choice, trials, rank)
             self.state.model = self.state.model.with_layers([math.sqrt(variance) * factor], [])
             self.state.temperature = choice.temperature and choice.temperature * variance

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from skdropml._common.algebra import column_quantiles
 from skdropml._common.arrays import (
     Rows,
     as_dense_floats,
@@ -64,10 +65,10 @@ def _merge(*parts: _Sums) -> _Sums:
 
 
 def _find_fences(sample: np.ndarray) -> _Fences:
-    columns = np.sort(sample[:: -(-len(sample) // 1024)].T.astype(float))
-    counts, each = np.count_nonzero(~np.isnan(columns), axis=1), np.arange(len(columns))
-    median = np.nan_to_num(columns[each, counts // 2])
-    deviations = np.sort(np.abs(columns - median[:, None]))
+    rows = sample[:: -(-len(sample) // 1024)].astype(float)
+    counts, each = np.count_nonzero(~np.isnan(rows), axis=0), np.arange(rows.shape[1])
+    median = np.nan_to_num(column_quantiles(rows, 0.5)[0])
+    deviations = np.sort(np.abs(rows - median).T)
     # In a column that is mostly one value, the usual deviation is that of the other values.
     n_zeros = np.count_nonzero(deviations == 0, axis=1)
     usual = deviations[each, np.maximum(0.9 * (counts - 1), (n_zeros + counts - 1) / 2).astype(int)]
@@ -92,7 +93,7 @@ def _sum_dense(X: np.ndarray, fences: _Fences) -> _Sums:
 
 
 def _sum_sparse(X: Rows) -> _Sums:
-    X = as_floats(X).astype(float)
+    X = X.astype(float)
     X.data = np.nan_to_num(X.data)
     powers = [np.full(X.shape[1], X.shape[0]), X.sum(axis=0), X.power(2).sum(axis=0)]
     low, high = (ends(axis=0).toarray().ravel() for ends in (X.min, X.max))
@@ -103,11 +104,9 @@ def _sum_block(X: Rows, _: None, task: tuple[_Fences, str | None]) -> _Sums:
     fences, nan_advice = task
 
     def of_part(rows: slice) -> _Sums:
-        part = take_rows(X, rows)
-        require_finite(as_floats(part), nan_advice=nan_advice)
-        if stays_sparse(X):
-            return _sum_sparse(part)
-        return _sum_dense(to_numpy(as_dense_floats(part)), fences)
+        part = (as_floats if stays_sparse(X) else as_dense_floats)(take_rows(X, rows))
+        require_finite(part, nan_advice=nan_advice)
+        return _sum_sparse(part) if stays_sparse(X) else _sum_dense(to_numpy(part), fences)
 
     parts = slices_of(X.shape[0], 2**14 if stays_sparse(X) else max(2**17 // X.shape[1], 64))
     return functools.reduce(_merge, map(of_part, parts))

@@ -4,6 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import aslinearoperator
 
+from skdropml._common.algebra import column_quantiles
 from skdropml._common.arrays import Rows, as_dense_floats, to_numpy
 from skdropml._common.batches import sample_rows
 from skdropml._metric.initialization import ridge_regression
@@ -55,7 +56,7 @@ def _order_r2(X: Rows, y: np.ndarray) -> float:
     Z = fetch(X, rows)
     if not stays_sparse(Z):
         Z = to_numpy(as_dense_floats(Z))
-        low, middle, high = _quantiles(Z)
+        low, middle, high = column_quantiles(Z, 0.02, 0.5, 0.98)
         Z = np.nan_to_num((Z.clip(low, high) - middle) / np.where(high > low, high - low, 1))
         Z = np.hstack([Z, np.abs(Z)])  # The second half sees a dependence that is U-shaped.
         Z = (Z - Z.mean(axis=0)) / (Z.std(axis=0) + 0.01)
@@ -64,9 +65,3 @@ def _order_r2(X: Rows, y: np.ndarray) -> float:
     points -= points.mean(axis=0)
     ranks = np.linspace(-1, 1, len(counts))[:, None]
     return ridge_regression(points / (points.std() or 1), ranks)[1]
-
-
-def _quantiles(Z: np.ndarray) -> np.ndarray:
-    """Find each column's 2%, 50% and 98% points, without its gaps."""
-    ranked, counts = np.sort(Z, axis=0), np.count_nonzero(~np.isnan(Z), axis=0)
-    return np.take_along_axis(ranked, np.outer([0.02, 0.5, 0.98], counts).astype(int), axis=0)
