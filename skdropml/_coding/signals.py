@@ -7,12 +7,13 @@ import scipy.sparse as sp
 
 from skdropml._coding.kernels.products import row_norms
 from skdropml._coding.penalties import Penalty
+from skdropml._common.algebra import row_sums
 from skdropml._common.arrays import Array, Rows, as_dense_floats, is_on_host, namespace, read_only
 from skdropml._common.validation import require_finite
 
 # A pursuit passes over an atom if the observed features hold less than this much of their fair
 # share of what it would add. Fitting it there would put far larger values in the gaps.
-MIN_VISIBILITY = 0.05
+_MIN_VISIBILITY = 0.05
 
 
 class Signals(NamedTuple):
@@ -45,6 +46,11 @@ class Signals(NamedTuple):
     def weights_under(self, penalty: Penalty) -> np.ndarray | None:
         """Get these rows' own weights, or else those that the penalty has for all rows."""
         return penalty.weights if self.weights is None else self.weights
+
+    def min_seen(self) -> Array:
+        """Tell what share of an atom a pursuit must see in each row. There must be gaps."""
+        assert self.observed is not None
+        return _MIN_VISIBILITY / self.X.shape[1] * row_sums(self.observed)
 
     def dense(self) -> "Signals":
         """Make the rows dense."""

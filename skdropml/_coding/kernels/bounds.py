@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skdropml._coding.kernels import cholesky
 from skdropml._coding.kernels.lasso import Lasso
 from skdropml._coding.kernels.state import RUNNING, SOLVED, Problem, Signal, Support
-from skdropml._coding.kernels.support import first_to_vanish, move, product_with_row, rounding_scale
+from skdropml._coding.kernels.support import first_to_vanish, move, rounding_scale, solve
 from skdropml._common.compile.jit import subroutine
 
 # The residual's norm is at most the target; the L1 norm is at most the target, or equals it.
@@ -47,8 +46,10 @@ def _wanted_change(
         support.overlaps[i] = support.signs[i] * weights[support.atoms[i]]
         l1 += support.overlaps[i] * support.coefs[i]
         if bound.kind == MAX_ERROR:
-            explained += support.coefs[i] * product_with_row(problem, signal, support.atoms[i])
-    rate = max(cholesky.solve(support, size), 1e-300)  # at which the L1 norm falls as α rises
+            explained += support.coefs[i] * signal.products[support.atoms[i]]
+    rate = max(
+        solve(support.factor, support, size), 1e-300
+    )  # at which the L1 norm falls as α rises
     if bound.kind != MAX_ERROR:
         return (l1 - bound.target) / rate
     # It aims a rounding error inside the bound. ‖r‖² is that of least squares plus α²·rate.
@@ -75,7 +76,7 @@ def seek_bound(
     alpha, bracket, floor = lasso.row_alphas[row], bound.brackets[row], bound.floors[row]
     if not (status == SOLVED or (status == RUNNING and n_passes < _EAGER_PASSES)):
         return size, status
-    weights = lasso.weights[min(row, lasso.weights.shape[0] - 1)]
+    weights = lasso.weights[row * lasso.is_per_row]
     invisible = problem.epsilon * rounding_scale(support.coefs, size, signal.norm) / bound.weight
     lowest = (
         -np.inf

@@ -6,7 +6,7 @@ read along rows. It is float64 whatever the data is.
 
 import numpy as np
 
-from skdropml._coding.kernels.state import Support
+from skdropml._coding.kernels.state import Support, copy_entry
 from skdropml._common.compile.jit import subroutine
 from skdropml._common.compile.simd import (
     LINE,
@@ -36,7 +36,7 @@ def _substitute_forward(factor: np.ndarray, size: int, rhs: np.ndarray, out: np.
 
 
 @subroutine
-def _substitute_back(factor: np.ndarray, size: int, rhs: np.ndarray, out: np.ndarray) -> None:
+def substitute_back(factor: np.ndarray, size: int, rhs: np.ndarray, out: np.ndarray) -> None:
     for start in range((size - 1) & -LINE, -1, -LINE):
         line, other = load_line(rhs, start), full_line(rhs, 0.0)
         for i in range(size - 1, start + LINE, -2):
@@ -62,7 +62,7 @@ def solve(support: Support, size: int) -> float:
         link = line * keep_lanes(load_line(support.inverse_pivots, start), 0, size - start)
         store(support.link, start, link)
         explained += add_lanes(line * link)
-    _substitute_back(support.factor, size, support.link, support.direction)
+    substitute_back(support.factor, size, support.link, support.direction)
     return explained
 
 
@@ -94,3 +94,4 @@ def delete(support: Support, size: int, position: int) -> None:
             old = factor[i, row]
             factor[row - 1, i - 1] = factor[i - 1, row - 1] = cosine * old + sine * spill[row]
             spill[row] -= lead * old
+        copy_entry(support, i, i - 1)

@@ -1,10 +1,13 @@
-"""The exact lasso and elastic net, by the active-set method of Osborne et al. (2000)."""
+"""The exact lasso and elastic net, by the active-set method of Osborne et al. (2000).
 
-from typing import NamedTuple
+A pass over all atoms draws up a shortlist. Atoms are then admitted from that, the most wanted
+first, at prices that a small table of overlaps keeps up to date.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from skdropml._coding.kernels import cholesky
 from skdropml._coding.kernels.state import NEEDS_CARE, RUNNING, SOLVED, Problem, Signal, Support
 from skdropml._coding.kernels.support import (
     ILL_CONDITIONED,
@@ -13,54 +16,124 @@ from skdropml._coding.kernels.support import (
     first_to_vanish,
     measure_overlaps,
     move,
-    product_with_row,
     rounding_scale,
+    solve,
 )
 from skdropml._common.compile.jit import subroutine
 from skdropml._common.compile.simd import (
     argmax,
     full_tile,
+    keep_lanes,
+    lane_of,
+    lanes_of,
+    largest_lane,
     load_tile,
     maximum,
     store,
     tile_length,
+    trailing_zeros,
     where,
 )
 
-# If screening still leaves atoms in doubt after so many shortlists, it is too coarse for the row.
-_MOST_SHORTLISTS = 6
+# A pass admits atoms until their violations are down to this share of the worst.
+_PATIENCE = 0.15
+# Rows of Lasso.shortlist.
+_STARTS, _PRODUCTS, _PENALTIES = range(3)
 
 
 class Lasso(NamedTuple):
-    """The settings of the lasso's step."""
+    """The settings of the lasso's step, and room to work in."""
 
-    # A pass ends when its shortlist has no violation above this share of the first one.
-    patience: float
-    # A row whose screening error is larger than this times its α needs care.
-    max_noise: float
+    max_noise: float  # A row whose rounding error is larger than this times its α needs care.
     # Each atom's penalty as a multiple of α, for all rows or for each. It is NaN for no atom.
     weights: np.ndarray  # (1 or n_rows, padded)
-    screen_weights: np.ndarray
+    # In float64, they are the product of these two.
+    given_weights: np.ndarray  # (1 or n_rows, n_atoms)
+    inverse_norms: np.ndarray
+    is_per_row: bool
     # Each row's α for now. An α that rounding would hide is approached from a larger one, so that
     # of all the best fits, the one with the least L1 norm is found.
     row_alphas: np.ndarray
     alpha: float
+    candidates: np.ndarray  # (tile,)
+    shortlist: np.ndarray  # (3, tile)
+    table: np.ndarray  # (room + tile, tile) the support's overlaps with the candidates
 
 
 @subroutine
-def _shortlist_violations(
-    signal: Signal, alpha: float, weights: np.ndarray, mirror: float, doubt: float
-) -> None:
-    """Keep each lane's worst possible violation: a shortlist for the price of an arg-max."""
-    worst = full_tile(weights, -doubt)
-    starts = full_tile(weights, 0.0)
-    for start in range(0, signal.correlations.shape[0], tile_length(weights)):
-        tile = load_tile(signal.correlations, start)
-        violation = maximum(tile, mirror * tile) - alpha * load_tile(weights, start)
-        starts = where(violation > worst, start, starts)
-        worst = maximum(violation, worst)
-    store(signal.shortlist, (0, 0), worst - full_tile(weights, -doubt))
-    store(signal.shortlist, (1, 0), starts)
+def violations_of(correlations: Any, penalties: Any, positive: bool) -> Any:
+    """Tell by how much a vector of unused atoms violates the optimality conditions."""
+    return maximum(correlations, (1.0 if positive else -1.0) * correlations) - penalties
+
+
+@subroutine
+def _draw_up_shortlist(
+    lasso: Lasso, weights: np.ndarray, alpha: float, problem: Problem, signal: Signal, least: float
+) -> tuple[int, float]:
+    """Keep each lane's worst violation, for the price of an arg-max. Return the count and the worst."""
+    worst, starts, shortlist = full_tile(weights, 0.0), full_tile(weights, 0.0), lasso.shortlist
+    for start in range(0, weights.shape[0], tile_length(weights)):
+        penalties = alpha * load_tile(weights, start)
+        tile = violations_of(load_tile(signal.correlations, start), penalties, problem.positive)
+        starts = where(tile > worst, start, starts)
+        worst = maximum(tile, worst)
+    count, largest = 0, largest_lane(worst)
+    lanes = lanes_of(worst > max(least, _PATIENCE * largest))
+    store(shortlist, (_STARTS, 0), starts)
+    while lanes:
+        lane = trailing_zeros(lanes)
+        lasso.candidates[count] = atom = int(shortlist[_STARTS, lane]) + lane
+        shortlist[_PRODUCTS, count] = signal.products[atom]
+        shortlist[_PENALTIES, count] = weights[atom]
+        count, lanes = count + 1, lanes & (lanes - 1)
+    return count, largest
+
+
+@subroutine
+def _admit_from_shortlist(
+    lasso: Lasso,
+    count: int,
+    enough: float,
+    alpha: float,
+    noise: float,
+    problem: Problem,
+    signal: Signal,
+    support: Support,
+    size: int,
+) -> tuple[int, int]:
+    """Admit candidates while one violates by more than ``enough``. Return the size and the status."""
+    table, candidates, shortlist = lasso.table, lasso.candidates, lasso.shortlist
+    for i in range(size):
+        support.places[i] = i
+        measure_overlaps(problem, signal, support.atoms[i], candidates, count, table[i])
+    is_open = keep_lanes(full_tile(table, 1.0), 0, count) > 0.0
+    penalties = where(is_open, alpha * load_tile(shortlist, (_PENALTIES, 0)), np.inf)
+    products, status = load_tile(shortlist, (_PRODUCTS, 0)), SOLVED
+    for place in range(size, size + count):
+        correlations = products
+        for i in range(size):
+            correlations = correlations - support.coefs[i] * load_tile(
+                table, (support.places[i], 0)
+            )
+        violations = maximum(violations_of(correlations, penalties, problem.positive), 0.0)
+        lane, violation = argmax(violations), largest_lane(violations)
+        if (
+            violation <= (enough if status == RUNNING else noise)
+            or size + 1 >= support.factor.shape[-2]
+        ):
+            break
+        atom, sign = candidates[lane], 1.0 if lane_of(correlations, lane) > 0.0 else -1.0
+        penalties = penalties + keep_lanes(full_tile(table, np.inf), lane, lane + 1)
+        measure_overlaps(problem, signal, atom, candidates, count, table[place])
+        support.atoms[size], support.places[size] = atom, place
+        for i in range(size + 1):
+            support.overlaps[i] = table[support.places[i], lane]
+        outcome = admit(problem, support, size, sign, violation, noise, True, 0.0)
+        if outcome == ILL_CONDITIONED:
+            return size, NEEDS_CARE
+        if outcome != REJECTED:
+            size, status = outcome, RUNNING
+    return size, status
 
 
 @subroutine
@@ -68,68 +141,35 @@ def lasso_pass(
     lasso: Lasso, row: int, problem: Problem, signal: Signal, support: Support, size: int
 ) -> tuple[int, int]:
     """Improve a code from fresh correlations. Return its size and status."""
-    correlations, shortlist, alpha = signal.correlations, signal.shortlist, lasso.row_alphas[row]
-    own = min(row, lasso.weights.shape[0] - 1)
-    weights, scale = lasso.weights[own], rounding_scale(support.coefs, size, signal.norm)
-    noise, doubt = problem.epsilon * scale, problem.doubt * scale
-    if max(noise, doubt) > lasso.max_noise * alpha and lasso.max_noise:
+    alpha, weights = lasso.row_alphas[row], lasso.weights[row * lasso.is_per_row]
+    noise = problem.epsilon * rounding_scale(support.coefs, size, signal.norm)
+    if noise > lasso.max_noise * alpha and lasso.max_noise:
         return size, NEEDS_CARE
 
-    drifted = False
+    drift = 0.0
     for i in range(size):
         atom = support.atoms[i]
         slope = support.signs[i] * alpha * weights[atom] + problem.l2[atom] * support.coefs[i]
-        support.overlaps[i] = slope - correlations[atom]
-        drifted |= abs(support.overlaps[i]) > noise + doubt
-        correlations[atom] = np.nan  # out of the running
-    if drifted and doubt:
-        return size, NEEDS_CARE
-    if drifted:
+        support.overlaps[i] = slope - signal.correlations[atom]
+        drift = max(drift, abs(support.overlaps[i]))
+        signal.correlations[atom] = np.nan  # out of the running
+    if drift > noise:
         # Rounding has moved the coefficients off their optimum: take a Newton step back.
-        cholesky.solve(support, size)
+        solve(support.factor, support, size)
         leaving, length = first_to_vanish(support, size, 1.0, 1.0)
         return move(support, size, length, leaving, True), RUNNING
 
-    status, mirror = SOLVED, 1.0 if problem.positive else -1.0
-    for _ in range(_MOST_SHORTLISTS):
-        _shortlist_violations(signal, alpha, lasso.screen_weights[own], mirror, doubt)
-        lane = argmax(load_tile(shortlist, (0, 0)))
-        enough, may_hide_others = lasso.patience * shortlist[0, lane], False
-        while shortlist[0, lane] > noise and size + 1 < support.factor.shape[0]:
-            if status == RUNNING and shortlist[0, lane] < enough:
-                break
-            atom = int(shortlist[1, lane]) + lane
-            # The shortlist ages with each atom that comes in, so a candidate is priced anew.
-            if doubt and status == RUNNING and problem.screen.shape[0]:
-                correlation = signal.products[atom] + 0.0  # in float64
-                for i in range(size):
-                    correlation -= problem.screen[support.atoms[i], atom] * support.coefs[i]
-                violation = max(correlation, mirror * correlation) - alpha * weights[atom]
-                if violation < 0.5 * shortlist[0, lane]:
-                    shortlist[0, lane] = violation
-                    lane = argmax(load_tile(shortlist, (0, 0)))
-                    continue
-            correlation = product_with_row(problem, signal, atom)
-            correlation -= measure_overlaps(problem, signal, support, size, atom)
-            sign = 1.0 if problem.positive or correlation > 0.0 else -1.0
-            violation = sign * correlation - alpha * weights[atom]
-            correlations[atom], may_hide_others = np.nan, doubt > 0.0
-            if violation < 0.5 * shortlist[0, lane]:
-                shortlist[0, lane] = violation
-            else:
-                shortlist[0, lane] = 0.0
-                outcome = admit(problem, support, size, sign, violation, noise, True, 0.0)
-                if outcome == ILL_CONDITIONED:
-                    return size, NEEDS_CARE
-                if outcome != REJECTED:
-                    size, status = outcome, RUNNING
-            lane = argmax(load_tile(shortlist, (0, 0)))
-        if status == RUNNING:
-            return size, RUNNING
-        if not may_hide_others:
+    while True:
+        count, worst = _draw_up_shortlist(lasso, weights, alpha, problem, signal, noise)
+        if count == 0:
             break
-    else:
-        return size, NEEDS_CARE
+        task = alpha, noise, problem, signal, support, size
+        size, status = _admit_from_shortlist(lasso, count, max(noise, _PATIENCE * worst), *task)
+        if status != SOLVED:
+            return size, status
+        # None could come in, and each may have hidden another in its lane.
+        for lane in range(count):
+            signal.correlations[lasso.candidates[lane]] = alpha * weights[lasso.candidates[lane]]
     if alpha > lasso.alpha:
         lasso.row_alphas[row] = lasso.alpha
         return size, RUNNING

@@ -12,7 +12,7 @@ from skdropml._common.compile.jit import kernel, subroutine
 from skdropml._common.compile.simd import (
     LINE,
     add_lanes,
-    any_lane,
+    lanes_of,
     full_line,
     lane_of,
     load_line,
@@ -72,7 +72,7 @@ def solve_by_pivoting(table: Table, X: np.ndarray, out: np.ndarray, is_solved: n
                 0.0,
             )
             new = where(signs * signs > 0.0, stays, wanted)
-            if not any_lane((new - signs) * (new - signs) > 0.0):
+            if not lanes_of((new - signs) * (new - signs) > 0.0):
                 is_solved[row] = True
                 break
             signs = new

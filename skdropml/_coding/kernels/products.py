@@ -59,6 +59,15 @@ def dot(left: np.ndarray, right: np.ndarray) -> float:
 
 
 @subroutine
+def padded_dot(left: np.ndarray, right: np.ndarray) -> float:
+    """Compute an inner product of whole tiles."""
+    total = full_tile(left, 0.0)
+    for start in range(0, left.shape[0], tile_length(left)):
+        total = total + load_tile(left, start) * load_tile(right, start)
+    return add_lanes(total)
+
+
+@subroutine
 def distance_from_mixture(
     atoms: np.ndarray, atom: int, others: np.ndarray, weights: np.ndarray, size: int
 ) -> float:
@@ -88,5 +97,5 @@ def write_residuals(
         row = rows[i]
         residual = out[i]
         subtract_rows(X[row], dictionary, atoms[row], coefs[row], sizes[row], residual)
-        for start in range(0, residual.shape[0], tile_length(out)):
+        for start in range(0, observed.shape[1], tile_length(out)):
             store(residual, start, load_tile(residual, start) * load_tile(observed, (row, start)))

@@ -1,172 +1,282 @@
 """OMP and ORMP with one pass over the atoms for each step, and no triangular solve in between.
 
-It keeps all atoms' correlations with each orthonormal direction of the support. It needs a Gram
-matrix, and hands on the rows where atoms are nearly dependent or a choice is too close to call.
+It keeps all atoms' products with each orthogonal direction of the support. It needs a Gram matrix,
+and hands on the rows whose atoms are nearly dependent. Rows are scaled to unit norm.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from skdropml._coding.kernels.dense import solve_definite
-from skdropml._coding.kernels.products import dot
-from skdropml._coding.kernels.state import NEEDS_CARE, SOLVED, Problem
+from skdropml._coding.kernels import cholesky
+from skdropml._coding.kernels.products import distance_from_mixture, dot, subtract_rows
+from skdropml._coding.kernels.refinement import EPSILON, form_residual, refine
+from skdropml._coding.kernels.state import (
+    NEEDS_CARE,
+    SOLVED,
+    Chunk,
+    Exact,
+    Problem,
+    Signal,
+    Support,
+)
 from skdropml._common.compile.jit import kernel, subroutine
 from skdropml._common.compile.simd import (
     argmax,
-    full_line,
+    full_tile,
     keep_lanes,
-    lane_of,
     largest_lane,
-    line_length,
-    load_line,
+    load_tile,
     maximum,
-    minimum,
     store,
-    where,
+    tile_length,
 )
 
-# The bound on screening errors holds while a code's L1 norm is below this times the row's norm.
+# The bound on float32's errors holds while a code's L1 norm is below this times the row's norm.
 _LARGEST_L1 = 6.0
 
 
 class Projection(NamedTuple):
-    """The settings, and room to work in. Rows are scaled to unit norm."""
+    """The settings, and room to work in."""
 
     is_recursive: bool  # ORMP
     n_nonzero: int
     max_error: float
-    directions: np.ndarray  # (capacity, padded) each atom's component along each direction
-    correlations: np.ndarray  # (padded,) with the residual
-    remainders: np.ndarray  # (padded,) squared norms of the atoms' parts outside the support's span
-    links: np.ndarray  # (capacity, capacity) the support's components: its Cholesky factor
-    gains: np.ndarray  # (2, capacity) the row's components, and the links' inverse diagonal
-    system: np.ndarray  # (capacity, capacity)
+    doubt: float  # the error of a correlation, if the results are to be more exact than that
+    directions: np.ndarray  # (capacity, padded) each atom's product with each direction
+    remainders: np.ndarray  # (padded,) what an atom's squared correlation is divided by
+    scores: np.ndarray  # (padded,)
+    links: np.ndarray  # (capacity,) the newest atom, as a combination of the directions
+    gains: np.ndarray  # (capacity,) and the row
+
+
+class Gaps(NamedTuple):
+    """What rows with missing entries need besides."""
+
+    energies: np.ndarray  # (n_rows, padded) the squared norms of the atoms' observed parts
+    min_seen: np.ndarray  # (n_rows,) see `admit`
+    transposed: np.ndarray  # (n_features, padded) the atoms
+    features: np.ndarray  # (n_features,) room to list a row's gaps
+    entries: np.ndarray  # (n_features,) and an atom's entries there
 
 
 @subroutine
 def _deflate_and_rank(
-    work: Projection, problem: Problem, source: np.ndarray, size: int, factor: float, gain: float
+    work: Projection,
+    problem: Problem,
+    signal: Signal,
+    source: np.ndarray,
+    size: int,
+    gain: float,
+    pivot: float,
 ) -> tuple[int, float]:
     """Take the newest direction out of all correlations. Return the best atom and the next score.
 
     ``source`` is the newest atom's Gram row, or for an empty support the row's products. Scores are
     upper bounds.
     """
-    correlations, directions, links = (
-        work.correlations,
-        work.directions,
-        work.links[max(size - 1, 0)],
-    )
-    best = second = starts = full_line(source, 0.0)
-    mirror = 0.0 if problem.positive else -1.0
-    for start in range(0, correlations.shape[0], line_length(source)):
-        line = load_line(source, start)
+    correlations, directions, lanes = signal.correlations, work.directions, tile_length(source)
+    best, mirror = full_tile(source, 0.0), 0.0 if problem.positive else -1.0
+    divides = work.is_recursive or signal.observed.shape[0] > 0
+    for start in range(0, correlations.shape[0], lanes):
+        tile = load_tile(source, start)
         for i in range(size - 1):
-            line = line - links[i] * load_line(directions, (i, start))
-        line = line * factor
-        remainder = full_line(source, 1.0 - 4 * problem.doubt)
+            tile = tile - work.links[i] * load_tile(directions, (i, start))
         if size:
-            store(directions, (size - 1, start), line)
+            store(directions, (size - 1, start), tile)
             if work.is_recursive:
-                remainder = load_line(work.remainders, start) - line * line
-            line = load_line(correlations, start) - gain * line
-        store(correlations, start, line)
-        score = maximum(line, mirror * line) + problem.doubt
-        if work.is_recursive:
-            store(work.remainders, start, remainder)
-            score = score * score / maximum(remainder, problem.epsilon)
-        second = maximum(second, minimum(score, best))
-        starts = where(score > best, start, starts)
+                remainder = load_tile(work.remainders, start) - tile * tile * (1.0 / pivot)
+                store(work.remainders, start, remainder)
+            tile = load_tile(correlations, start) - gain * tile
+        else:
+            tile = gain * tile
+        store(correlations, start, tile)
+        score = maximum(tile, mirror * tile)
+        if divides:
+            score = score + work.doubt
+            score = score * score / maximum(load_tile(work.remainders, start), problem.epsilon)
+            store(work.scores, start, score)
         best = maximum(score, best)
-    lane = argmax(best)
-    others = best - keep_lanes(best, lane, lane + 1)
-    return int(lane_of(starts, lane)) + lane, largest_lane(maximum(second, others))
+    # Only the best lane is searched, which is cheaper than keeping track of all of them.
+    lane, scores = argmax(best), work.scores if divides else correlations
+    atom, first, second = lane, 0.0, largest_lane(best - keep_lanes(best, lane, lane + 1))
+    for other in range(lane, correlations.shape[0], lanes):
+        value = max(scores[other], mirror * scores[other])
+        second = max(second, min(first, value))
+        atom, first = other if value > first else atom, max(first, value)
+    return atom, second if divides else (second + work.doubt) ** 2
 
 
 @subroutine
-def _substitute_back(work: Projection, size: int, coefs: np.ndarray) -> None:
-    for i in range(size - 1, -1, -1):
-        total = work.gains[0, i]
-        for j in range(i + 1, size):
-            total -= work.links[j, i] * coefs[j]
-        coefs[i] = total * work.gains[1, i]
+def _break_tie(
+    exact: Exact,
+    row: int,
+    work: Projection,
+    problem: Problem,
+    signal: Signal,
+    support: Support,
+    size: int,
+    least: float,
+) -> int:
+    """Score in float64 the atoms whose scores may reach ``least``, and return the best or -1."""
+    winner, best, coefs = -1, 0.0, support.coefs
+    unit = Signal(1.0, signal.observed, signal.masked, signal.products, signal.correlations)
+    for atom in range(exact.atoms.shape[0]):
+        highest = (abs(signal.correlations[atom]) + work.doubt) ** 2
+        if highest < least * work.remainders[atom]:
+            continue
+        for i in range(size):
+            coefs[i] = 0.0
+        values = exact.atoms[atom]
+        divisor = form_residual(exact, values, unit, support, 0, coefs)
+        if np.isnan(
+            refine(exact, None, 0.0, values, problem, unit, support, size, coefs, 16 * EPSILON)[1]
+        ):
+            return -1
+        remainder = form_residual(exact, values, unit, support, size, coefs)
+        if remainder < problem.min_pivot:
+            return -1
+        correlation = dot(exact.values[row], exact.residual)
+        score = correlation * (correlation if not problem.positive else abs(correlation))
+        score /= remainder if work.is_recursive else divisor
+        if score > best:
+            winner, best = atom, score
+    return winner
+
+
+@subroutine
+def _observed_gram_row(
+    gaps: Gaps, n_gaps: int, problem: Problem, atom: int, out: np.ndarray
+) -> None:
+    for i in range(n_gaps):
+        gaps.entries[i] = problem.atoms[atom, gaps.features[i]]
+    subtract_rows(
+        problem.gram[atom],
+        gaps.transposed,
+        gaps.features,
+        gaps.entries,
+        n_gaps,
+        out[: gaps.transposed.shape[1]],
+    )
+
+
+@subroutine
+def _is_barely_seen(problem: Problem, support: Support, size: int, share: float) -> bool:
+    """Tell whether what the next atom adds to the span is longer, squared, than ``share``."""
+    cholesky.substitute_back(support.factor, size, support.link, support.direction)
+    longest, atom = 1.0, support.atoms[size]
+    for i in range(size):
+        longest += abs(support.direction[i])
+    return (
+        longest**2 > share
+        and distance_from_mixture(problem.atoms, atom, support.atoms, support.direction, size)
+        > share
+    )
 
 
 @subroutine
 def _pursue(
     work: Projection,
+    gaps: Gaps | None,
+    exact: Exact | None,
+    row: int,
     problem: Problem,
-    products: np.ndarray,
-    norm: float,
-    atoms: np.ndarray,
-    coefs: np.ndarray,
+    signal: Signal,
+    support: Support,
 ) -> int:
-    """Code a row, and return the size, or -1 to hand it on."""
-    doubt, noise = problem.doubt, 16 * problem.epsilon
-    energy, allowed = 1.0, (work.max_error / norm) ** 2
+    """Find a row's support, its factor and its coefficients. Return the size, or -1 to hand it on."""
+    doubt, noise, n_gaps = work.doubt, 16 * problem.epsilon, 0
+    energy, allowed = 1.0, (work.max_error / signal.norm) ** 2
     if 0.0 < allowed < 1000 * noise:
         return -1
-    size, source, factor, gain = 0, products, 1.0 / norm, 0.0
+    for start in range(0, work.remainders.shape[0], tile_length(work.remainders)):
+        whole = full_tile(work.remainders, 1.0)
+        if gaps is not None:
+            whole = load_tile(gaps.energies, (row, start))
+        store(work.remainders, start, whole - 4 * doubt)
+    if gaps is not None:
+        for feature in range(gaps.features.shape[0]):
+            gaps.features[n_gaps] = feature
+            n_gaps += signal.observed[feature] == 0
+    size, source, gain, pivot = 0, signal.products, 1.0 / signal.norm, 1.0
     while size < work.n_nonzero and (energy > allowed or not allowed):
-        atom, rival = _deflate_and_rank(work, problem, source, size, factor, gain)
-        correlation = np.float64(work.correlations[atom])
+        atom, rival = _deflate_and_rank(work, problem, signal, source, size, gain, pivot)
+        correlation = np.float64(signal.correlations[atom])
         strength = (correlation if problem.positive else abs(correlation)) - doubt
-        if strength <= noise and not (doubt or work.is_recursive):
+        if strength <= noise and not (doubt or work.is_recursive or n_gaps):
             break
-        if size == work.links.shape[0] or atom >= problem.screen.shape[0] or strength <= noise:
+        if size == work.directions.shape[0] or atom >= problem.gram.shape[0] or strength <= noise:
             return -1
-        pivot = np.float64(problem.screen[atom, atom])
+        if exact is not None:
+            least = strength**2 / (work.remainders[atom] + 8 * doubt)
+            if least <= rival:
+                atom = _break_tie(exact, row, work, problem, signal, support, size, least)
+                if atom < 0:
+                    return -1
+                correlation = np.float64(signal.correlations[atom])
+        source, support.atoms[size] = problem.gram[atom], atom
+        if gaps is not None:
+            source = work.directions[size]
+            _observed_gram_row(gaps, n_gaps, problem, atom, source)
+        pivot = np.float64(source[atom])
         for i in range(size):
-            work.links[size, i] = work.directions[i, atom]
-            pivot -= np.float64(work.links[size, i]) ** 2
-        least = strength**2 / (pivot + 4 * doubt) if work.is_recursive else strength
-        if pivot < problem.min_pivot or (doubt and least <= rival):
+            work.links[i] = support.link[i] = work.directions[i, atom] * support.inverse_pivots[i]
+            pivot -= support.link[i] * work.directions[i, atom]
+        if pivot < problem.min_pivot:
             return -1
-        factor = 1.0 / np.sqrt(pivot)
-        source, gain = problem.screen[atom], correlation * factor
-        atoms[size], work.gains[0, size], work.gains[1, size] = atom, gain, factor
+        if gaps is not None:  # noqa: SIM102 (Numba prunes only a test that stands alone)
+            if _is_barely_seen(problem, support, size, pivot / (1.01 * gaps.min_seen[row])):
+                return -1
+        cholesky.extend(support, size, pivot)
+        work.gains[size] = gain = correlation * support.inverse_pivots[size]
         work.remainders[atom] = np.inf  # out of the running
-        size, energy = size + 1, energy - gain * gain
+        size, energy = size + 1, energy - gain * correlation
         if allowed and abs(energy - allowed) < 4 * doubt + noise:
             return -1
         if problem.positive:
-            _substitute_back(work, size, coefs)
+            cholesky.substitute_back(support.factor, size, work.gains, support.coefs)
             for i in range(size):
-                if coefs[i] <= 100 * doubt:
+                if support.coefs[i] <= 100 * doubt:
                     return -1
-    _substitute_back(work, size, coefs)
-    l1 = 0.0
-    for i in range(size):
-        l1 += abs(coefs[i])
-        coefs[i] *= norm
-    return size if l1 < _LARGEST_L1 * (1 if products.itemsize == 4 else 100) else -1
+    cholesky.substitute_back(support.factor, size, work.gains, support.coefs)
+    return size
 
 
 @kernel
 def pursue_rows(
     work: Projection,
+    gaps: Gaps | None,
+    exact: Exact | None,
     problem: Problem,
-    values: np.ndarray,
-    products: np.ndarray,
-    norms: np.ndarray,
-    codes: tuple[np.ndarray, np.ndarray, np.ndarray],
-    status: np.ndarray,
+    chunk: Chunk,
+    correlations: np.ndarray,
 ) -> None:
-    """Code rows. After screening in float32, fit each support in float64."""
-    sizes, atoms, coefs = codes
-    for row in range(norms.shape[0]):
+    """Code the rows of a chunk."""
+    for row in range(chunk.norms.shape[0]):
+        support = Support(
+            chunk.atoms[row],
+            chunk.coefs[0],
+            chunk.signs[0],
+            chunk.places,
+            chunk.factors[0],
+            chunk.updates[0],
+            chunk.inverse_pivots[0],
+            chunk.work[0],
+            chunk.work[1],
+            chunk.work[2],
+        )
+        signal = Signal(
+            chunk.norms[row], chunk.observed[row], chunk.masked, chunk.products[row], correlations
+        )
         size = 0
-        if norms[row] > work.max_error:
-            size = _pursue(work, problem, products[row], norms[row], atoms[row], coefs[row])
-        sizes[row], status[row] = max(size, 0), SOLVED if size >= 0 else NEEDS_CARE
-        for i in range(size if problem.doubt else 0):
-            atom = problem.atoms[atoms[row, i]]
-            coefs[row, i] = dot(values[row], atom)
-            for j in range(i + 1):
-                if problem.gram.shape[0]:
-                    work.system[i, j] = problem.gram[atoms[row, i], atoms[row, j]]
-                else:
-                    work.system[i, j] = dot(atom, problem.atoms[atoms[row, j]])
-        if problem.doubt:
-            solve_definite(work.system, coefs[row], size, 0.0)
+        if signal.norm > work.max_error:
+            size = _pursue(work, gaps, exact, row, problem, signal, support)
+        l1, coefs = 0.0, chunk.results[row]
+        for i in range(size):
+            l1, coefs[i] = l1 + abs(support.coefs[i]), support.coefs[i] * signal.norm
+        is_sound = size >= 0 and l1 < _LARGEST_L1 * (1 if correlations.itemsize == 4 else 100)
+        if exact is not None:  # noqa: SIM102 (Numba prunes only a test that stands alone)
+            if is_sound and size:
+                task = problem, signal, support, size, coefs, 4 * EPSILON * (1 + l1) * signal.norm
+                is_sound = refine(exact, None, 0.0, exact.values[row], *task)[1] < np.inf
+        chunk.sizes[row], chunk.status[row] = max(size, 0), SOLVED if is_sound else NEEDS_CARE

@@ -34,6 +34,7 @@ from skdropml._common.compile.jit import subroutine
 from skdropml._common.compile.simd import (
     argmax,
     full_tile,
+    lane_of,
     load_tile,
     maximum,
     store,
@@ -66,7 +67,7 @@ class Pursuit(NamedTuple):
 @subroutine
 def _best_atom(signal: Signal, divisors: np.ndarray, positive: bool, noise: float) -> int:
     """Find the atom with the best score, or -1 if every correlation is mere noise."""
-    correlations, shortlist = signal.correlations, signal.shortlist
+    correlations = signal.correlations
     unit = 1.0 / signal.norm
     lowest = 0.0 if positive else -np.inf
     numerator = full_tile(correlations, 0.0)
@@ -82,10 +83,8 @@ def _best_atom(signal: Signal, divisors: np.ndarray, positive: bool, noise: floa
         denominator = where(better, divisor, denominator)
         starts = where(better, start, starts)
     scores = numerator / denominator
-    store(shortlist, (0, 0), scores)
-    store(shortlist, (1, 0), starts)
     lane = argmax(scores)
-    return int(shortlist[1, lane]) + lane if shortlist[0, lane] > 0.0 else -1
+    return int(lane_of(starts, lane)) + lane if lane_of(scores, lane) > 0.0 else -1
 
 
 @subroutine
@@ -198,7 +197,8 @@ def pursuit_pass(
             return size, SOLVED
         correlation = correlations[atom]
         sign = 1.0 if correlation > 0.0 else -1.0
-        measure_overlaps(problem, signal, support, size, atom)
+        support.atoms[size] = atom
+        measure_overlaps(problem, signal, atom, support.atoms, size + 1, support.overlaps)
         limits = noise, problem.positive, pursuit.min_seen[slot]
         outcome = admit(problem, support, size, sign, abs(correlation), *limits)
         if outcome == BARELY_SEEN:

@@ -4,6 +4,7 @@ import numpy as np
 
 from skdropml._coding.kernels.bounds import Bound, seek_bound
 from skdropml._coding.kernels.lasso import Lasso, lasso_pass
+from skdropml._coding.kernels.polish import polish
 from skdropml._coding.kernels.products import subtract_rows
 from skdropml._coding.kernels.pursuit import Pursuit, pursuit_pass
 from skdropml._coding.kernels.state import (
@@ -12,6 +13,7 @@ from skdropml._coding.kernels.state import (
     RUNNING,
     SOLVED,
     Chunk,
+    Exact,
     Problem,
     Signal,
     Support,
@@ -31,6 +33,7 @@ def advance(
     lasso: Lasso | None,
     bound: Bound | None,
     pursuit: Pursuit | None,
+    exact: Exact | None,
 ) -> int:
     """Work on ``rows`` in order, and return how many have been dealt with.
 
@@ -38,16 +41,18 @@ def advance(
     that the caller has put in ``fresh``. The call ends early if it has run for long, or if
     a row's factor is full.
     """
-    has_gram = problem.screen.shape[0] > 0
+    has_gram = problem.gram.shape[0] > 0
     work = 0
     for i in range(rows.shape[0]):
         row = rows[i]
         slot = 0 if has_gram else row
         support = Support(
             chunk.atoms[row],
-            chunk.coefs[row],
+            chunk.coefs[slot],
             chunk.signs[slot],
+            chunk.places,
             chunk.factors[slot],
+            chunk.updates[slot],
             chunk.inverse_pivots[slot],
             chunk.work[0],
             chunk.work[1],
@@ -55,23 +60,21 @@ def advance(
         )
         signal = Signal(
             chunk.norms[row],
-            chunk.values[row],
             chunk.observed[row],
             chunk.masked,
             chunk.products[row],
             fresh[0 if has_gram else i],
-            chunk.shortlist,
         )
         size = chunk.sizes[row]
         status = RUNNING if signal.norm > 0.0 else SOLVED
         while status == RUNNING:
-            if work > _WORK_PER_CALL or size + 1 >= support.factor.shape[0]:
+            if work > _WORK_PER_CALL or size + 1 >= support.factor.shape[-2]:
                 return i
             work += size * (fresh.shape[1] + 32 * size)
             if has_gram:
                 subtract_rows(
                     signal.products,
-                    problem.screen,
+                    problem.gram,
                     support.atoms,
                     support.coefs,
                     size,
@@ -93,6 +96,12 @@ def advance(
                 status = NEEDS_CARE  # Rounding keeps it from settling.
             if not has_gram:
                 break
+        for j in range(size):
+            chunk.results[row, j] = support.coefs[j]
+        if exact is not None:  # noqa: SIM102 (Numba prunes only a test that stands alone)
+            if status == SOLVED and signal.norm > 0.0:
+                found = problem, signal, support, size, chunk.results[row]
+                chunk.sizes[row], status = polish(exact, lasso, bound, row, *found)
         chunk.status[row] = status
     return rows.shape[0]
 

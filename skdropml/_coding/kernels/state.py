@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skdropml._common.compile.jit import subroutine
+
 # What has become of a row.
 RUNNING = 0
 SOLVED = 1
@@ -15,22 +17,31 @@ NEEDS_CARE = 3  # too ill-conditioned for this precision: the next, more careful
 
 
 class Problem(NamedTuple):
-    """What all rows have in common.
-
-    Passes over all atoms only *screen* them, and may do so in float32 for float64 rows. A candidate
-    is then priced exactly, so the result does not depend on that rounding.
-    """
+    """What all rows have in common, in the precision in which their supports are sought."""
 
     atoms: np.ndarray  # (n_atoms, padded features)
-    gram: np.ndarray  # (n_atoms, padded), or no rows where overlaps are made on demand
-    screen: np.ndarray  # the Gram matrix for the passes, or no rows where the caller makes those
+    gram: np.ndarray  # (n_atoms, padded), or no rows where the caller correlates the residuals
     l2: np.ndarray  # (n_atoms,)
     positive: bool
     max_size: int  # no support can be larger and have independent atoms
     max_iter: int
-    epsilon: float  # the relative error of an exact correlation
-    doubt: float  # that of a screened one, if it is larger, and otherwise zero
+    epsilon: float  # the relative error of a correlation
     min_pivot: float  # a smaller one needs care; zero where that is being taken
+
+
+class Exact(NamedTuple):
+    """Float64 rows and atoms, for supports that are sought in float32, and room to work in."""
+
+    values: np.ndarray  # (n_rows, n_features)
+    atoms: np.ndarray  # (n_atoms, padded features)
+    gram: np.ndarray  # (n_atoms, padded), or no rows where it would not pay
+    doubt: float  # the relative error of a correlation in float32, at most
+    residual: np.ndarray  # (padded features,)
+    system: np.ndarray  # (capacity, capacity) the support's part of the Gram matrix
+    products: np.ndarray  # (capacity,) of the support with the row
+    correlations: np.ndarray  # (capacity,) and with the residual
+    pulls: np.ndarray  # (capacity,) the support's signs times their weights
+    rates: np.ndarray  # (capacity,) at which its coefficients fall as α rises
 
 
 class Support(NamedTuple):
@@ -39,23 +50,32 @@ class Support(NamedTuple):
     atoms: np.ndarray
     coefs: np.ndarray
     signs: np.ndarray
-    factor: np.ndarray  # of their Gram matrix; see the cholesky module
-    inverse_pivots: np.ndarray  # of the factor
+    places: np.ndarray  # of their rows in the lasso's table of overlaps
+    # Their Gram matrix's inverse, with three axes, or its Cholesky factor, with two.
+    factor: np.ndarray
+    updates: np.ndarray  # that an inverse has yet to take
+    inverse_pivots: np.ndarray  # of those, or of a Cholesky factor
     overlaps: np.ndarray  # of a candidate atom with each of them
-    link: np.ndarray  # the row that the candidate would add to the factor
+    link: np.ndarray  # the row that the candidate would add to a Cholesky factor
     direction: np.ndarray  # the candidate, as a combination of them
+
+
+@subroutine
+def copy_entry(support: Support, source: int, target: int) -> None:
+    """Put an atom in another position of the support."""
+    support.atoms[target], support.places[target] = support.atoms[source], support.places[source]
+    support.coefs[target], support.signs[target] = support.coefs[source], support.signs[source]
+    support.overlaps[target] = support.overlaps[source]
 
 
 class Signal(NamedTuple):
     """One row, as the atoms see it."""
 
     norm: float
-    values: np.ndarray  # (n_features,) only where screening has doubt
     observed: np.ndarray  # (padded features,) ones and zeros, or empty where all are
     masked: np.ndarray  # (padded features,) room for the observed part of an atom
     products: np.ndarray  # (padded,) with the row
     correlations: np.ndarray  # (padded,) with its residual
-    shortlist: np.ndarray  # (2, tile) scores, and the starts of the tiles that they are from
 
 
 class Chunk(NamedTuple):
@@ -67,19 +87,20 @@ class Chunk(NamedTuple):
 
     # One entry per row.
     norms: np.ndarray
-    values: np.ndarray
     observed: np.ndarray
     products: np.ndarray
     status: np.ndarray
     passes: np.ndarray
     sizes: np.ndarray
     atoms: np.ndarray
-    coefs: np.ndarray
+    results: np.ndarray  # the coefficients of finished rows, in float64
     # One entry per slot.
+    coefs: np.ndarray
     signs: np.ndarray
     factors: np.ndarray
+    updates: np.ndarray
     inverse_pivots: np.ndarray
     # Scratch space.
     masked: np.ndarray
+    places: np.ndarray
     work: np.ndarray
-    shortlist: np.ndarray

@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from skdropml._coding.kernels import cholesky
-from skdropml._coding.kernels.products import distance_from_mixture, dot
+from skdropml._coding.kernels import cholesky, inverse
+from skdropml._coding.kernels.products import distance_from_mixture, padded_dot
 from skdropml._coding.kernels.state import Problem, Signal, Support
 from skdropml._common.compile.jit import subroutine
 from skdropml._common.compile.simd import (
-    LINE,
     add_lanes,
-    any_lane,
+    lanes_of,
     argmax,
     keep_lanes,
     lane_of,
@@ -29,53 +28,57 @@ BARELY_SEEN = -3
 _DEPENDENT_PIVOT = 4.0
 
 
+# Numba compiles only the branch that suits the factor, provided that it is an argument.
+@subroutine
+def solve(factor: np.ndarray, support: Support, size: int) -> float:
+    """Solve G·direction = overlaps, and return overlaps·direction."""
+    if factor.ndim == 3:
+        return inverse.solve(support, size)
+    return cholesky.solve(support, size)
+
+
+@subroutine
+def _extend(factor: np.ndarray, support: Support, size: int, pivot: float) -> None:
+    if factor.ndim == 3:
+        inverse.extend(support, size, pivot)
+    else:
+        cholesky.extend(support, size, pivot)
+
+
+@subroutine
+def _delete(factor: np.ndarray, support: Support, size: int, position: int) -> None:
+    if factor.ndim == 3:
+        inverse.delete(support, size, position)
+    else:
+        cholesky.delete(support, size, position)
+
+
 @subroutine
 def rounding_scale(coefs: np.ndarray, size: int, norm: float) -> float:
     """Tell what a relative error must be multiplied by, to bound that of a correlation."""
     magnitude = norm
-    for start in range(0, size, LINE):
+    for start in range(0, size, line_length(coefs)):
         line = keep_lanes(load_line(coefs, start), 0, size - start)
         magnitude += add_lanes(maximum(line, 0.0 - line))
     return 4.0 * magnitude
 
 
 @subroutine
-def product_with_row(problem: Problem, signal: Signal, atom: int) -> float:
-    """Get an atom's exact product with the row."""
-    if problem.doubt:
-        return dot(signal.values, problem.atoms[atom])
-    return signal.products[atom]
-
-
-@subroutine
 def measure_overlaps(
-    problem: Problem, signal: Signal, support: Support, size: int, atom: int
-) -> float:
-    """Fill in the overlaps of ``atom`` with the support, and with itself after them.
-
-    Return its product with the reconstruction.
-    """
-    gram, atoms, overlaps, masked = problem.gram, support.atoms, support.overlaps, signal.masked
-    atoms[size] = atom
-    support.coefs[size] = 0.0
-    if gram.shape[0] == 0:
-        for start in range(0, masked.shape[0], line_length(masked)):
-            line = load_line(problem.atoms, (atom, start))
-            if signal.observed.shape[0]:
-                line = line * load_line(signal.observed, start)
-            store(masked, start, line)
-    product = 0.0
-    for i in range(size + 1):
-        if gram.shape[0] and problem.doubt:
-            overlaps[i] = gram[
-                atom, atoms[i]
-            ]  # No pass has brought the others' rows into the cache.
-        elif gram.shape[0]:
-            overlaps[i] = gram[atoms[i], atom]
-        else:
-            overlaps[i] = dot(masked, problem.atoms[atoms[i]])
-        product += overlaps[i] * support.coefs[i]
-    return product
+    problem: Problem, signal: Signal, atom: int, others: np.ndarray, count: int, out: np.ndarray
+) -> None:
+    """Compute an atom's products with the first ``count`` of some others, where observed."""
+    if problem.gram.shape[0]:
+        for i in range(count):
+            out[i] = problem.gram[atom, others[i]]
+        return
+    for start in range(0, signal.masked.shape[0], line_length(signal.masked)):
+        line = load_line(problem.atoms, (atom, start))
+        if signal.observed.shape[0]:
+            line = line * load_line(signal.observed, start)
+        store(signal.masked, start, line)
+    for i in range(count):
+        out[i] = padded_dot(signal.masked, problem.atoms[others[i]])
 
 
 @subroutine
@@ -85,11 +88,11 @@ def first_to_vanish(support: Support, size: int, sign: float, length: float) -> 
     Return its position and the step's length up to there, or -1 and the whole length.
     """
     position = -1
-    for start in range(0, size, LINE):
+    for start in range(0, size, line_length(support.coefs)):
         signs = keep_lanes(load_line(support.signs, start), 0, size - start)
         rates = sign * signs * load_line(support.direction, start)
         rooms = maximum(signs * load_line(support.coefs, start), 0.0)
-        if any_lane(rates * length > rooms):
+        if lanes_of(rates * length > rooms):
             lane = argmax(maximum(rates / rooms, 0.0))
             position, length = start + lane, lane_of(rooms / rates, lane)
     return position, length
@@ -98,7 +101,7 @@ def first_to_vanish(support: Support, size: int, sign: float, length: float) -> 
 @subroutine
 def move(support: Support, size: int, step: float, leaving: int, keep_signs: bool) -> int:
     """Step against the direction, and drop the atom at ``leaving`` unless that is -1."""
-    for start in range(0, size, LINE):
+    for start in range(0, size, line_length(support.coefs)):
         coefs = keep_lanes(load_line(support.coefs, start), 0, size - start)
         coefs = coefs - step * load_line(support.direction, start)
         if keep_signs:
@@ -107,12 +110,7 @@ def move(support: Support, size: int, step: float, leaving: int, keep_signs: boo
         store(support.coefs, start, coefs)
     if leaving < 0:
         return size
-    cholesky.delete(support, size, leaving)
-    for i in range(leaving, size - 1):
-        support.atoms[i] = support.atoms[i + 1]
-        support.coefs[i] = support.coefs[i + 1]
-        support.signs[i] = support.signs[i + 1]
-        support.overlaps[i] = support.overlaps[i + 1]
+    _delete(support.factor, support, size, leaving)
     return size - 1
 
 
@@ -127,7 +125,7 @@ def admit(
     keep_signs: bool,
     min_seen: float,
 ) -> int:
-    """Bring in the atom whose overlaps were last measured, and return the new size.
+    """Bring in the atom that stands behind the support with its overlaps, and return the new size.
 
     Its coefficient grows from zero while the others make up for it, until its violation of
     optimality is used up. With ``keep_signs``, an atom that reaches zero on the way leaves.
@@ -135,13 +133,13 @@ def admit(
     come in by such an exchange. What the atom adds to that span must have at least the share
     ``min_seen`` of its squared norm on the observed features.
     """
-    atom = support.atoms[size]
+    atom, place = support.atoms[size], support.places[size]
     energy = support.overlaps[size] + problem.l2[atom]
     grown = 0.0
     while True:
-        pivot = energy - cholesky.solve(support, size)
+        pivot = energy - solve(support.factor, support, size)
         leverage = 1.0
-        for start in range(0, size, LINE):
+        for start in range(0, size, line_length(support.coefs)):
             line = load_line(support.direction, start)
             leverage += add_lanes(line * line)
         if min_seen and pivot < min_seen * leverage * (size + 1) and grown == 0.0:
@@ -156,8 +154,7 @@ def admit(
         leaving, length = -1, violation / pivot
         if keep_signs:
             leaving, length = first_to_vanish(support, size, sign, length)
-        is_fragile = pivot < problem.min_pivot * leverage
-        if is_fragile and (leaving < 0 or problem.screen.itemsize == 4):
+        if pivot < problem.min_pivot * leverage and leaving < 0:
             return ILL_CONDITIONED
         if dependent and grown == 0.0:
             has_room = keep_signs and size < problem.max_size
@@ -168,8 +165,8 @@ def admit(
         if leaving < 0:
             break
         violation = max(violation - length * pivot, 0.0)
-    cholesky.extend(support, size, pivot)
-    support.atoms[size] = atom
+    _extend(support.factor, support, size, pivot)
+    support.atoms[size], support.places[size] = atom, place
     support.coefs[size] = sign * grown
     support.signs[size] = sign
     return size + 1

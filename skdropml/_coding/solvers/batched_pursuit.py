@@ -5,7 +5,7 @@ import numpy as np
 from skdropml._coding.atoms import Atoms
 from skdropml._coding.codes import DenseCodes
 from skdropml._coding.settings import Settings
-from skdropml._coding.signals import MIN_VISIBILITY, Signals
+from skdropml._coding.signals import Signals
 from skdropml._common.algebra import add_in_each_row, at_least, row_dots, unit_rows
 from skdropml._common.arrays import Array, move_to, namespace, zeros
 from skdropml._common.parallel.threads import Workers
@@ -38,7 +38,7 @@ class BatchedPursuitSolver:
         gains = zeros((n_rows, n_steps), X)
         energies = None if observed is None else observed @ (unit * unit).T
         if observed is not None:
-            min_seen = MIN_VISIBILITY * xp.mean(observed, axis=1)
+            min_seen = signals.min_seen()
             is_visible = xp.astype(energies > min_seen[:, None], X.dtype)
         is_running = norms > max_error
         chosen = []

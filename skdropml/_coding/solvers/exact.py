@@ -8,15 +8,14 @@ import scipy.sparse as sp
 from skdropml._coding.atoms import Atoms
 from skdropml._coding.codes import ListCodes
 from skdropml._coding.kernels import state
-from skdropml._coding.kernels.projection import Projection, pursue_rows
 from skdropml._coding.kernels.rows import rescale
 from skdropml._coding.settings import PURSUITS, Settings
 from skdropml._coding.signals import Signals
 from skdropml._coding.solvers.active_set import run_active_set
 from skdropml._coding.solvers.prepared import Precision, Prepared
-from skdropml._common.arrays import read_only
+from skdropml._coding.solvers.projection import run_projection
 from skdropml._common.batches import slices_of
-from skdropml._common.compile.simd import aligned_empty, whole_lines
+from skdropml._common.compile.simd import whole_lines
 from skdropml._common.lazy import lazy
 from skdropml._common.parallel.threads import WORK_PER_THREAD, Workers
 
@@ -25,8 +24,7 @@ _FEWEST_PASSES = 8  # that a row of the lasso takes, roughly
 # With fewer atoms the passes over them are too small a part of the work to be worth screening.
 _FEWEST_SCREENED = 96
 _SCREENED_RANGE = 1e-15, 1e15  # of the norms of rows and atoms
-_MOST_PROJECTED = 96  # steps; beyond them the support's directions fall out of the cache
-_MIN_PROJECTED_PIVOTS = {4: 4e-3, 8: 1e-5}
+_MOST_ENTRIES_WITH_GAPS = 2**19
 
 
 class _Tier(NamedTuple):
@@ -48,10 +46,9 @@ class ExactSolver:
             atoms.in_float64() if settings.bound and self._dtype != np.float64 else atoms
         )
         (n_atoms, n_features), self._prepared = atoms.shape, Prepared(atoms.unit)
-        is_cheap = n_rows is None or n_atoms**2 * n_features < 4 * WORK_PER_THREAD
-        self._starts_with_gram = (
-            is_cheap or (n_rows or 0) * (settings.n_nonzero or _FEWEST_PASSES) > n_atoms
-        )
+        self._is_gram_cheap = n_rows is None or n_atoms**2 * n_features < 4 * WORK_PER_THREAD
+        n_passes = (n_rows or 0) * (settings.n_nonzero or _FEWEST_PASSES)
+        self._starts_with_gram = self._is_gram_cheap or n_passes > n_atoms
         has_alpha = settings.algorithm in PURSUITS or settings.bound or settings.penalty.alpha
         is_double = atoms.unit.dtype == np.float64 and _is_in_range(atoms.norms)
         self._screens = bool(is_double and has_alpha and n_atoms >= _FEWEST_SCREENED)
@@ -62,18 +59,15 @@ class ExactSolver:
     @lazy
     def _careful(self) -> Precision:
         if self._prepared.dtype == np.float64:
-            return Precision(self._atoms, self._prepared, self._prepared, True)
+            return Precision(self._atoms, self._prepared, is_careful=True)
         atoms = self._atoms.in_float64()
-        prepared = Prepared(atoms.unit)
-        return Precision(atoms, prepared, prepared, True)
+        return Precision(atoms, Prepared(atoms.unit), is_careful=True)
 
     def _precision(self, name: str) -> Precision:
         own = self._prepared
-        return (
-            self._careful
-            if name == "careful"
-            else Precision(self._atoms, own, own.single if name == "screened" else own)
-        )
+        if name == "screened":
+            return Precision(self._atoms, own.single, own)
+        return self._careful if name == "careful" else Precision(self._atoms, own)
 
     def _problem(self, name: str, has_gram: bool, workers: Workers) -> state.Problem:
         if (name, has_gram) not in self._problems:
@@ -107,90 +101,54 @@ class ExactSolver:
 
     def _solve_alike(self, signals: Signals, workers: Workers) -> ListCodes:
         """Code rows that are all complete, or that all have gaps."""
-        X, algorithm = signals.X, self._settings.algorithm
-        has_gram = self._starts_with_gram and signals.observed is None
-        if sp.issparse(X) and not (has_gram and X.nnz < 0.04 * X.shape[0] * X.shape[1]):
-            signals = signals.dense()
-        screens = self._screens and not sp.issparse(signals.X) and _is_in_range(signals.norms)
-        tiers = [_Tier("screened")] if screens and algorithm not in PURSUITS else []
-        if algorithm in ("omp", "ormp") and has_gram:
-            names = ["screened", "own"] if screens else ["own"]
-            tiers = [
-                _Tier(name, True) for name in names if self._precision(name).screen.can_have_gram
-            ]
-        return self._solve([*tiers, _Tier("own"), _Tier("careful")], signals, has_gram, workers)
+        X, algorithm, is_whole = signals.X, self._settings.algorithm, signals.observed is None
+        screens = self._screens and not sp.issparse(X) and _is_in_range(signals.norms)
+        names = ["screened", "own"] if screens else ["own"]
+        tiers = [_Tier(name) for name in (["own"] if algorithm in PURSUITS else names)]
+        # With gaps, each step reads the atoms' entries there, so those must stay in the cache.
+        is_small = self._prepared.unit.size <= _MOST_ENTRIES_WITH_GAPS
+        if algorithm in ("omp", "ormp") and (self._starts_with_gram if is_whole else is_small):
+            usable = [name for name in names if self._precision(name).search.can_have_gram]
+            tiers = [*(_Tier(name, True) for name in usable[: 2 if is_whole else 1]), *tiers]
+        # A Gram matrix costs as much as a pass for each atom, so the rows may spend that without.
+        budget = self._atoms.shape[0] * X.shape[0] / max(self._n_rows or 0, X.shape[0])
+        has_gram = self._starts_with_gram and is_whole
+        return self._solve([*tiers, _Tier("careful")], signals, has_gram, budget, workers)
 
     def _solve(
-        self, tiers: list[_Tier], signals: Signals, has_gram: bool, workers: Workers
+        self, tiers: list[_Tier], signals: Signals, has_gram: bool, budget: float, workers: Workers
     ) -> ListCodes:
-        precision, n_rows = self._precision(tiers[0].precision), len(signals.norms)
-        problem, codes = (
-            self._problem(tiers[0].precision, has_gram, workers.alone()),
-            self._empty_codes(n_rows),
-        )
-        signals, dtype = signals if len(problem.screen) else signals.dense(), precision.exact.dtype
-        observed = None if signals.observed is None else signals.observed.astype(dtype, copy=False)
-        signals = signals._replace(X=signals.X.astype(dtype, copy=False), observed=observed)
-        # A Gram matrix costs as much as a pass for each atom, so rows may spend that much without.
-        may_get_gram = not has_gram and observed is None and precision.screen.can_have_gram
-        budget = (
-            self._atoms.shape[0] * n_rows / max(self._n_rows or 0, n_rows)
-            if may_get_gram
-            else np.inf
-        )
-        if tiers[0].projects:
-            status = self._project(precision, problem, signals, codes)
+        (name, projects), n_rows = tiers[0], len(signals.norms)
+        precision, codes = self._precision(name), self._empty_codes(n_rows)
+        problem = self._problem(name, has_gram or projects, workers.alone())
+        signals = signals if len(problem.gram) else signals.dense()
+        signals = signals._replace(X=signals.X.astype(precision.dtype, copy=False))
+        may_get_gram = not has_gram and signals.observed is None and precision.search.can_have_gram
+        task = self._settings, precision, problem, signals, codes
+        if projects:
+            status = run_projection(*task)
         else:
-            status = run_active_set(
-                self._settings, precision, problem, signals, codes, budget, workers
-            )
+            status = run_active_set(*task, budget if may_get_gram else np.inf, workers)
         rescale(codes.sizes, codes.atoms, codes.coefs, precision.atoms.inverse_norms)
         if (status == state.SOLVED).all():
             return codes
         codes.n_unconverged = int(np.sum(status == state.OUT_OF_ITERATIONS))
+
+        def solve_again(rows: np.ndarray, tiers: list[_Tier], has_gram: bool) -> None:
+            found = self._solve(tiers, signals.select(rows), has_gram, budget, workers)
+            codes.replace_rows(rows, found)
+
         if len(rows := np.flatnonzero(status == state.NEEDS_CARE)):
-            codes.replace_rows(
-                rows, self._solve(tiers[1:], signals.select(rows), has_gram, workers)
-            )
+            is_few = len(rows) * _FEWEST_PASSES < budget and not sp.issparse(signals.X)
+            if is_few and tiers[1].precision != name and not self._is_gram_cheap:
+                # They may not be worth a Gram matrix in another precision.
+                solve_again(rows, [tier for tier in tiers[1:] if not tier.projects], False)
+            else:
+                solve_again(rows, tiers[1:], has_gram)
         if len(rows := np.flatnonzero(status == state.RUNNING)):
             for part in slices_of(len(rows), n_rows if may_get_gram else n_rows // 4):
-                codes.replace_rows(
-                    rows[part],
-                    self._solve(
-                        tiers, signals.select(rows[part]), has_gram or may_get_gram, workers
-                    ),
-                )
+                solve_again(rows[part], tiers, has_gram or may_get_gram)
         return codes
-
-    def _project(
-        self, precision: Precision, problem: state.Problem, signals: Signals, codes: ListCodes
-    ) -> np.ndarray:
-        settings, screen, n_rows = self._settings, precision.screen, len(signals.norms)
-        capacity = min(settings.n_nonzero, _MOST_PROJECTED)
-        # An odd number of lines between the rows spreads a column over the cache.
-        room = aligned_empty((capacity + 2, problem.screen.shape[1]), screen.dtype)
-        work = Projection(
-            is_recursive=settings.algorithm == "ormp",
-            n_nonzero=settings.n_nonzero,
-            max_error=settings.max_error or 0.0,
-            directions=room[2:],
-            correlations=room[0, : screen.width],
-            remainders=room[1, : screen.width],
-            links=np.empty((capacity, capacity), screen.dtype),
-            gains=np.empty((2, capacity)),
-            system=np.empty((capacity, capacity)),
-        )
-        values = read_only(
-            signals.X if problem.doubt else np.empty((n_rows, 0), precision.exact.dtype)
-        )
-        problem = problem._replace(
-            min_pivot=_MIN_PROJECTED_PIVOTS[screen.dtype.itemsize], doubt=8 * problem.doubt
-        )
-        status, lists = np.empty(n_rows, np.int64), (codes.sizes, codes.atoms, codes.coefs)
-        pursue_rows(
-            work, problem, values, screen.correlate(signals.X), signals.norms, lists, status
-        )
-        return status
 
 
 def _is_in_range(norms: np.ndarray) -> bool:

@@ -1,22 +1,29 @@
 """The forms of a dictionary that the kernels work on. Each is made when it is first needed."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from skdropml._coding.atoms import Atoms
-from skdropml._coding.kernels.state import Problem
+from skdropml._coding.kernels.state import Exact, Problem
 from skdropml._coding.settings import Settings
-from skdropml._common.arrays import Rows
+from skdropml._coding.signals import Signals
+from skdropml._common.arrays import Rows, read_only
 from skdropml._common.batches import slices_of
-from skdropml._common.compile.simd import LINE_BYTES, aligned_empty, padded, whole_tiles
+from skdropml._common.compile.simd import (
+    LINE_BYTES,
+    aligned_empty,
+    padded,
+    whole_lines,
+    whole_tiles,
+)
 from skdropml._common.lazy import lazy
 from skdropml._common.parallel.threads import WORK_PER_THREAD, Workers
 
 MAX_GRAM_BYTES = 2**28
-# Smaller pivots of the Cholesky factor are not trusted, by the bytes of a screening float.
-_MIN_PIVOTS = {4: 2.4e-4, 8: 1e-10}
+# Smaller pivots are not trusted, by the bytes of a float.
+_MIN_PIVOTS = {4: 1e-4, 8: 1e-9}
 # Rows that need care get this L2 penalty, which is below what their optimality conditions show. It
 # keeps coefficients small enough to survive rounding, to float32 too.
 _RIDGE = 6e-14
@@ -29,6 +36,8 @@ class Prepared:
         self.unit, self.dtype, self._source = unit, unit.dtype, source
         self.width = whole_tiles(len(unit), unit.dtype)
         self.can_have_gram = len(unit) ** 2 * unit.itemsize <= MAX_GRAM_BYTES
+        # Then reading the Gram matrix beats going over the features of a support again.
+        self.is_wide = self.can_have_gram and len(unit) <= 2 * unit.shape[1]
         self._gram: np.ndarray | None = None
 
     @lazy
@@ -42,13 +51,19 @@ class Prepared:
         return padded(self.unit, whole_tiles(self.unit.shape[1], self.dtype))
 
     @lazy
-    def _transposed(self) -> np.ndarray:
-        return np.ascontiguousarray(self.unit.T)
+    def transposed(self) -> np.ndarray:
+        """The atoms as columns, with zeros up to whole tiles."""
+        return padded(self.unit.T, self.width)
 
     @lazy
-    def squares(self) -> np.ndarray:
-        """The squares of the atoms' entries."""
-        return np.square(self.unit)
+    def _squares(self) -> np.ndarray:
+        return np.square(self.transposed)
+
+    def observed_energies(self, observed: np.ndarray) -> np.ndarray:
+        """Compute the squared norm of each atom's observed part, for each row."""
+        energies = observed.astype(self.dtype, copy=False) @ self._squares
+        energies[:, len(self.unit) :] = 1
+        return energies
 
     def gram(self, workers: Workers) -> np.ndarray:
         """Get the Gram matrix, or one with no rows if it would be too large."""
@@ -63,7 +78,7 @@ class Prepared:
         # The extra line keeps the entries of a column out of each other's cache sets.
         gram = aligned_empty((n_atoms, self.width + LINE_BYTES // unit.itemsize), self.dtype)
         gram[:, n_atoms:] = 0
-        if self._source and self._source.can_have_gram:
+        if self._source and self._source.is_wide:
             gram[:, :n_atoms] = self._source.gram(workers)[:, :n_atoms]
             return gram
 
@@ -80,9 +95,8 @@ class Prepared:
         n_atoms, X = len(self.unit), X.astype(self.dtype, copy=False)
         out = aligned_empty((X.shape[0], self.width), self.dtype) if out is None else out
         if sp.issparse(X):
-            out[:, :n_atoms] = X @ self._transposed
-        else:
-            np.matmul(X, self.unit.T, out=out[:, :n_atoms])
+            return X @ self.transposed
+        np.matmul(X, self.unit.T, out=out[:, :n_atoms])
         out[:, n_atoms:] = 0
         return out
 
@@ -91,30 +105,43 @@ class Precision(NamedTuple):
     """How exactly rows are solved."""
 
     atoms: Atoms
-    exact: Prepared
-    screen: Prepared  # for the passes over all atoms
+    search: Prepared  # in which supports are sought
+    exact: Prepared | None = None  # in which they are then fitted, if that is another
     is_careful: bool = False
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The precision of the results."""
+        return (self.exact or self.search).dtype
 
     def problem(self, settings: Settings, has_gram: bool, workers: Workers) -> Problem:
         """Describe the problem to the kernels."""
-        exact, screen, (n_atoms, n_features) = self.exact, self.screen, self.atoms.shape
-        grams: list[Any] = [
-            part.gram(workers) if has_gram else np.empty((0, 0), part.dtype)
-            for part in (exact, screen)
-        ]
-        # Rounding errors of a long sum add up like a random walk.
-        doubt = (
-            (screen is not exact) * float(np.finfo(screen.dtype).eps) * (1 + n_features**0.5 / 8)
-        )
+        search, (n_atoms, n_features) = self.search, self.atoms.shape
+        gram = search.gram(workers) if has_gram else np.empty((0, 0), search.dtype)
         return Problem(
-            atoms=exact.padded if doubt or not len(grams[0]) else np.empty((0, 0), exact.dtype),
-            gram=grams[0],
-            screen=grams[1],
+            atoms=search.padded,
+            gram=gram,
             l2=self.atoms.l2_weights(settings.penalty.l2) + self.is_careful * _RIDGE,
             positive=settings.penalty.positive,
             max_size=n_atoms if settings.penalty.l2 else min(n_atoms, n_features),
             max_iter=settings.max_iter,
-            epsilon=_RIDGE / 2 if self.is_careful else float(np.finfo(exact.dtype).eps),
-            doubt=doubt,
-            min_pivot=0.0 if self.is_careful else _MIN_PIVOTS[screen.dtype.itemsize],
+            epsilon=_RIDGE / 2 if self.is_careful else float(np.finfo(search.dtype).eps),
+            min_pivot=0.0 if self.is_careful else _MIN_PIVOTS[search.dtype.itemsize],
+        )
+
+    def exact_rows(self, signals: Signals, problem: Problem, capacity: int) -> Exact | None:
+        """Give the kernels what they need to fit supports of up to ``capacity`` atoms exactly."""
+        if self.exact is None:
+            return None
+        has_gram = len(problem.gram) and self.exact.is_wide and signals.observed is None
+        capacity = whole_lines(capacity)
+        return Exact(
+            read_only(signals.X),
+            read_only(self.exact.padded),
+            self.exact.gram(Workers(1)) if has_gram else np.empty((0, 0)),
+            # Rounding errors of a long sum add up like a random walk.
+            problem.epsilon * (1 + self.atoms.shape[1] ** 0.5 / 8),
+            padded(np.zeros((1, 0)), self.exact.padded.shape[1])[0],
+            aligned_empty((capacity, capacity), np.float64),
+            *padded(np.zeros((4, 0)), capacity),
         )

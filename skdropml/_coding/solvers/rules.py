@@ -6,9 +6,10 @@ from skdropml._coding.kernels import bounds, pursuit
 from skdropml._coding.kernels.lasso import Lasso
 from skdropml._coding.kernels.state import Chunk, Problem
 from skdropml._coding.settings import PURSUITS, Settings
-from skdropml._coding.signals import MIN_VISIBILITY, Signals
+from skdropml._coding.signals import Signals
 from skdropml._coding.solvers.prepared import Precision
-from skdropml._common.compile.simd import aligned_empty
+from skdropml._common.arrays import read_only
+from skdropml._common.compile.simd import aligned_empty, whole_tiles
 
 Rules = tuple[Lasso | None, bounds.Bound | None, pursuit.Pursuit | None]
 
@@ -23,24 +24,31 @@ def make_rules(
     """Set up the lasso with or without a bound, or a pursuit."""
     if settings.algorithm in PURSUITS:
         return None, None, _pursuit(settings, precision, problem, chunk, signals)
-    atoms, screen, alpha = precision.atoms, precision.screen, settings.penalty.alpha
-    given = signals.weights_under(settings.penalty)
-    own = np.atleast_2d(
-        np.where(atoms.norms > 0, atoms.inverse_norms, np.nan) * (1 if given is None else given)
-    )
-    weights = np.full((len(own), screen.width), np.nan)
-    weights[:, : own.shape[1]] = own
-    typical = (1.0 if given is None else given.mean() or 1.0) / atoms.typical_norm
+    atoms, search, alpha = precision.atoms, precision.search, settings.penalty.alpha
+    given, n_atoms = signals.weights_under(settings.penalty), atoms.shape[0]
+    given = np.ones((1, n_atoms)) if given is None else np.ascontiguousarray(np.atleast_2d(given))
+    inverse_norms = np.where(atoms.norms > 0, atoms.inverse_norms, np.nan)
+    weights = aligned_empty((len(given), search.width), search.dtype)
+    with np.errstate(over="ignore"):
+        np.multiply(given, inverse_norms, out=weights[:, :n_atoms], casting="same_kind")
+    weights[:, n_atoms:], mean = np.nan, given[0].mean() or 1.0
+    typical = mean / atoms.typical_norm
     floors = _FIRST_ALPHA / typical * chunk.norms
-    is_coarse = screen.dtype == np.float32 and not settings.sum_to_one
-    max_noise = (
-        is_coarse * (0.1 if problem.doubt else 1e-3) * float(own[own > 0].min(initial=typical))
+    is_coarse = search.dtype == np.float32 and not settings.sum_to_one
+    lightest = mean / (atoms.norms.max() or 1.0)
+    tile, room = whole_tiles(1, search.dtype), chunk.coefs.shape[1]
+    lasso = Lasso(
+        max_noise=is_coarse * (0.1 if precision.exact else 1e-3) * float(lightest),
+        weights=weights,
+        given_weights=read_only(given),
+        inverse_norms=inverse_norms,
+        is_per_row=len(given) > 1,
+        row_alphas=floors.clip(alpha),
+        alpha=alpha,
+        candidates=np.empty(tile, np.uint32),
+        shortlist=aligned_empty((3, tile), search.dtype),
+        table=aligned_empty((room + tile, tile), search.dtype),
     )
-    # The dearer a pass over all atoms is, the more is taken from one shortlist.
-    pass_bytes = screen.width * screen.dtype.itemsize if len(problem.screen) else np.inf
-    patience = max(0.2, min(0.9, (700 / pass_bytes) ** 0.45))
-    screened = weights.clip(None, np.finfo(screen.dtype).max).astype(screen.dtype)
-    lasso = Lasso(patience, max_noise, weights, screened, floors.clip(alpha), alpha)
     if settings.bound is None:
         return lasso, None, None
     brackets = np.tile([-np.inf, np.inf], (len(floors), 1))
@@ -58,20 +66,20 @@ def make_rules(
 def _pursuit(
     settings: Settings, precision: Precision, problem: Problem, chunk: Chunk, signals: Signals
 ) -> pursuit.Pursuit:
-    atoms, screen, n_slots = precision.atoms, precision.screen, len(chunk.signs)
+    atoms, search, n_slots = precision.atoms, precision.search, len(chunk.signs)
     n_atoms, min_seen = atoms.shape[0], np.zeros(n_slots)
-    energies, divisors, earlier = aligned_empty((3, n_slots, screen.width), screen.dtype)
+    energies, divisors, earlier = aligned_empty((3, n_slots, search.width), search.dtype)
     energies[:] = 1
     if signals.observed is not None:
-        energies[:, :n_atoms] = np.maximum(signals.observed @ screen.squares.T, problem.epsilon**2)
-        min_seen += (settings.algorithm != "lars") * MIN_VISIBILITY * signals.observed.mean(axis=1)
-    inverse_norms = np.ones(screen.width)
+        energies[:] = search.observed_energies(signals.observed).clip(problem.epsilon**2)
+        min_seen += (settings.algorithm != "lars") * signals.min_seen()
+    inverse_norms = np.ones(search.width)
     np.copyto(inverse_norms[:n_atoms], atoms.inverse_norms, where=atoms.norms > 0)
     return pursuit.Pursuit(
         rule=_PURSUIT_RULES[settings.algorithm],
         n_nonzero=settings.n_nonzero,
         max_error=settings.max_error or 0.0,
-        inverse_norms=inverse_norms.astype(screen.dtype),
+        inverse_norms=inverse_norms.astype(search.dtype),
         energies=energies,
         min_seen=min_seen,
         divisors=divisors,

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 
@@ -34,6 +36,29 @@ class _Compiled(CPUDispatcher):
             numba.config.DISABLE_JIT = was_disabled
 
 
+class _LinkedOnly(JITCodeLibrary):
+    """A subroutine's code, which only its kernel optimises and turns into machine code.
+
+    Numba would do both at every level of the calls, and take twice as long.
+    """
+
+    def _optimize_final_module(self) -> None:
+        self._shared_module = self._final_module.clone()
+        for module, linkage in (
+            (self._shared_module, "linkonce_odr"),
+            (self._final_module, "available_externally"),
+        ):
+            for function in module.functions:
+                if not function.is_declaration:
+                    function.linkage = linkage
+
+
+class _SubroutineCompiler(Compiler):
+    def define_pipelines(self) -> Any:
+        self.state.library = _LinkedOnly(self.state.targetctx.codegen(), "subroutine")
+        return super().define_pipelines()
+
+
 def kernel(function: Function) -> Function:
     """Compile on first use, for calls from Python. Sums may be reordered; NaN is kept."""
     compiled = _Compiled(function, targetoptions=_OPTIONS | {"fastmath": {"contract", "reassoc"}})
@@ -46,4 +71,7 @@ def kernel(function: Function) -> Function:
 def subroutine(function: Function) -> Function:
     """Compile as a part of the kernels that call it."""
     options = {"fastmath": {"contract"}, "no_cpython_wrapper": True, "forceinline": True}
-    return cast(Function, _Compiled(function, targetoptions=_OPTIONS | options))
+    return cast(
+        Function,
+        _Compiled(function, targetoptions=_OPTIONS | options, pipeline_class=_SubroutineCompiler),
+    )

@@ -26,9 +26,10 @@ LINE = LINE_BYTES // 8  # float64 lanes
 _INT32 = ir.IntType(32)
 
 
-def whole_lines(length: int) -> int:
-    """Round a number of float64 elements up to whole lines."""
-    return -(-length // LINE) * LINE
+def whole_lines(length: int, dtype: DTypeLike = np.float64) -> int:
+    """Round a number of elements up to whole lines."""
+    lanes = LINE_BYTES // np.dtype(dtype).itemsize
+    return -(-length // lanes) * lanes
 
 
 def whole_tiles(length: int, dtype: DTypeLike) -> int:
@@ -206,7 +207,9 @@ def keep_lanes(typing_context: Any, vector: Any, start: Any, stop: Any) -> Any:
     """Set the lanes outside ``range(start, stop)`` to zero."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        low, high = (_broadcast(builder, bound, vector.lanes) for bound in args[1:])
+        low, high = (
+            _broadcast(builder, builder.trunc(end, _INT32), vector.lanes) for end in args[1:]
+        )
         lanes = ir.Constant(low.type, list(range(vector.lanes)))
         inside = builder.and_(
             builder.icmp_signed(">=", lanes, low), builder.icmp_signed("<", lanes, high)
@@ -227,14 +230,19 @@ def lane_of(typing_context: Any, vector: Any, lane: Any) -> Any:
 
 
 @intrinsic
-def any_lane(typing_context: Any, condition: Any) -> Any:
-    """Tell whether a comparison holds in some lane."""
+def lanes_of(typing_context: Any, condition: Any) -> Any:
+    """Get the lanes in which a comparison holds, as the bits of an integer."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits = builder.bitcast(args[0], ir.IntType(condition.lanes))
-        return builder.icmp_unsigned("!=", bits, bits.type(0))
+        return builder.zext(builder.bitcast(args[0], ir.IntType(condition.lanes)), ir.IntType(64))
 
-    return types.boolean(condition), emit
+    return types.int64(condition), emit
+
+
+@intrinsic
+def trailing_zeros(typing_context: Any, bits: Any) -> Any:
+    """Find the lowest bit that is set."""
+    return bits(bits), lambda context, builder, _, args: builder.cttz(args[0], cgutils.true_bit)
 
 
 def _fold(builder: Any, value: Any, combine: Callable[..., Any]) -> Any:
