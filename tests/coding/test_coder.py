@@ -5,7 +5,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from skdropml import SparseCoder, sparse_encode
-from skdropml._coding.solvers.prepared import Prepared
+from skdropml._coding.solvers import prepared
 from tests.coding.problems import ALGORITHMS, assert_optimal, easy_problem, options
 from tests.memory import peak_bytes
 
@@ -118,7 +118,7 @@ def test_the_gram_matrix_is_kept_but_never_used_stale(monkeypatch):
     coder = SparseCoder(D, transform_alpha=0.3)
     coder.transform(X[:1])
     with monkeypatch.context() as patch:
-        patch.delattr(Prepared, "_make_gram")
+        patch.delattr(prepared, "_Gram")
         assert_optimal(X, D, coder.transform(X), 0.3)
     D[0] = X[0]
     assert_optimal(X, D, coder.transform(X), 0.3)

@@ -39,10 +39,10 @@ _LARGEST_L1 = 6.0
 class Projection(NamedTuple):
     """The settings, and room to work in."""
 
+    doubt: float  # the error of a correlation, if the results are to be more exact than that
     is_recursive: bool  # ORMP
     n_nonzero: int
     max_error: float
-    doubt: float  # the error of a correlation, if the results are to be more exact than that
     directions: np.ndarray  # (capacity, padded) each atom's product with each direction
     remainders: np.ndarray  # (padded,) what an atom's squared correlation is divided by
     scores: np.ndarray  # (padded,)
@@ -156,22 +156,19 @@ def _observed_gram_row(
         gaps.features,
         gaps.entries,
         n_gaps,
-        out[: gaps.transposed.shape[1]],
-    )
+        out)
 
 
 @subroutine
-def _is_barely_seen(problem: Problem, support: Support, size: int, share: float) -> bool:
-    """Tell whether what the next atom adds to the span is longer, squared, than ``share``."""
+def _over_whole_pivot(problem: Problem, support: Support, size: int, pivot: float) -> float:
+    """Divide by the squared norm of all that the next atom adds to the span. Above 2 it is rough."""
     cholesky.substitute_back(support.factor, size, support.link, support.direction)
     longest, atom = 1.0, support.atoms[size]
     for i in range(size):
         longest += abs(support.direction[i])
-    return (
-        longest**2 > share
-        and distance_from_mixture(problem.atoms, atom, support.atoms, support.direction, size)
-        > share
-    )
+    if pivot > 2 * longest**2:
+        return pivot / longest**2
+    return pivot / distance_from_mixture(problem.atoms, atom, support.atoms, support.direction, size)
 
 
 @subroutine
@@ -198,14 +195,15 @@ def _pursue(
         for feature in range(gaps.features.shape[0]):
             gaps.features[n_gaps] = feature
             n_gaps += signal.observed[feature] == 0
-    size, source, gain, pivot = 0, signal.products, 1.0 / signal.norm, 1.0
+    size, n_deflating, source, gain, pivot = 0, 0, signal.products, 1.0 / signal.norm, 1.0
     while size < work.n_nonzero and (energy > allowed or not allowed):
-        atom, rival = _deflate_and_rank(work, problem, signal, source, size, gain, pivot)
+        atom, rival = _deflate_and_rank(work, problem, signal, source, n_deflating, gain, pivot)
         correlation = np.float64(signal.correlations[atom])
         strength = (correlation if problem.positive else abs(correlation)) - doubt
         if strength <= noise and not (doubt or work.is_recursive or n_gaps):
             break
-        if size == work.directions.shape[0] or atom >= problem.gram.shape[0] or strength <= noise:
+        is_free = atom < problem.gram.shape[0] and work.remainders[atom] < np.inf
+        if size == work.directions.shape[0] or not is_free or strength <= noise:
             return -1
         if exact is not None:
             least = strength**2 / (work.remainders[atom] + 8 * doubt)
@@ -216,21 +214,26 @@ def _pursue(
                 correlation = np.float64(signal.correlations[atom])
         source, support.atoms[size] = problem.gram[atom], atom
         if gaps is not None:
-            source = work.directions[size]
+            source = work.directions[size, : signal.products.shape[0]]
             _observed_gram_row(gaps, n_gaps, problem, atom, source)
         pivot = np.float64(source[atom])
         for i in range(size):
             work.links[i] = support.link[i] = work.directions[i, atom] * support.inverse_pivots[i]
             pivot -= support.link[i] * work.directions[i, atom]
+        work.remainders[atom] = np.inf  # out of the running
+        if gaps is not None:
+            seen = _over_whole_pivot(problem, support, size, pivot / gaps.min_seen[row])
+            if seen < 0.99:  # It is passed over, and the others are ranked as they stand.
+                n_deflating, source, gain = 0, signal.correlations, 1.0
+                continue
+            if seen < 1.01:
+                return -1
         if pivot < problem.min_pivot:
             return -1
-        if gaps is not None:  # noqa: SIM102 (Numba prunes only a test that stands alone)
-            if _is_barely_seen(problem, support, size, pivot / (1.01 * gaps.min_seen[row])):
-                return -1
         cholesky.extend(support, size, pivot)
         work.gains[size] = gain = correlation * support.inverse_pivots[size]
-        work.remainders[atom] = np.inf  # out of the running
         size, energy = size + 1, energy - gain * correlation
+        n_deflating = size
         if allowed and abs(energy - allowed) < 4 * doubt + noise:
             return -1
         if problem.positive:
@@ -268,13 +271,17 @@ def pursue_rows(
         signal = Signal(
             chunk.norms[row], chunk.observed[row], chunk.masked, chunk.products[row], correlations
         )
-        size = 0
-        if signal.norm > work.max_error:
-            size = _pursue(work, gaps, exact, row, problem, signal, support)
-        l1, coefs = 0.0, chunk.results[row]
-        for i in range(size):
-            l1, coefs[i] = l1 + abs(support.coefs[i]), support.coefs[i] * signal.norm
-        is_sound = size >= 0 and l1 < _LARGEST_L1 * (1 if correlations.itemsize == 4 else 100)
+        coefs, is_sound, size, l1, own = chunk.results[row], signal.norm <= work.max_error, 0, 0.0, work
+        largest = _LARGEST_L1 * (1 if correlations.itemsize == 4 else 100)
+        for _ in range(0 if is_sound else 2):
+            size, l1 = _pursue(own, gaps, exact, row, problem, signal, support), 0.0
+            for i in range(size):
+                l1, coefs[i] = l1 + abs(support.coefs[i]), support.coefs[i] * signal.norm
+            is_sound = size >= 0 and l1 < largest
+            if is_sound or size < 0 or not work.doubt:
+                break
+            # Large coefficients magnify the errors, so it is done again with more doubt.
+            own, largest = Projection(8 * work.doubt, *work[1:]), 8 * largest
         if exact is not None:  # noqa: SIM102 (Numba prunes only a test that stands alone)
             if is_sound and size:
                 task = problem, signal, support, size, coefs, 4 * EPSILON * (1 + l1) * signal.norm

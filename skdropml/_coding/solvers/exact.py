@@ -19,7 +19,6 @@ from skdropml._common.compile.simd import whole_lines
 from skdropml._common.lazy import lazy
 from skdropml._common.parallel.threads import WORK_PER_THREAD, Workers
 
-_MASKED_ROWS_AT_ONCE = 256  # so that their state stays in the cache between passes
 _FEWEST_PASSES = 8  # that a row of the lasso takes, roughly
 # With fewer atoms the passes over them are too small a part of the work to be worth screening.
 _FEWEST_SCREENED = 96
@@ -83,13 +82,12 @@ class ExactSolver:
         if signals.observed is None:
             return self._solve_alike(signals, workers)
         is_complete, codes = signals.observed.all(axis=1), self._empty_codes(len(signals.norms))
-        if len(rows := np.flatnonzero(is_complete)):
-            codes.replace_rows(
-                rows, self._solve_alike(signals.select(rows)._replace(observed=None), workers)
-            )
-        holed = np.flatnonzero(~is_complete)
-        for part in slices_of(len(holed), _MASKED_ROWS_AT_ONCE):
-            codes.replace_rows(holed[part], self._solve_alike(signals.select(holed[part]), workers))
+        if not is_complete.any():
+            return self._solve_alike(signals, workers)
+        for rows, observed in (is_complete, None), (~is_complete, signals.observed):
+            if rows.any():
+                part = signals._replace(observed=observed).select(rows)
+                codes.replace_rows(np.flatnonzero(rows), self._solve_alike(part, workers))
         return codes
 
     def _empty_codes(self, n_rows: int) -> ListCodes:

@@ -29,16 +29,49 @@ _MIN_PIVOTS = {4: 1e-4, 8: 1e-9}
 _RIDGE = 6e-14
 
 
+class _Gram:
+    """A Gram matrix, made in blocks. All threads that need it share the work, with no lock."""
+
+    def __init__(self, unit: np.ndarray, stride: int, source: "_Gram | None") -> None:
+        self._unit, self._source, (n_atoms, n_features) = unit, source, unit.shape
+        self._matrix = aligned_empty((n_atoms, stride), unit.dtype)
+        is_small = n_atoms**2 * n_features < 4 * WORK_PER_THREAD
+        self._blocks = slices_of(n_atoms, n_atoms if is_small else max(128, n_atoms // 16))[::-1]
+        self._unclaimed, self._undone = iter(range(len(self._blocks))), set(range(len(self._blocks)))
+
+    def completed(self, workers: Workers) -> np.ndarray:
+        """Get the matrix."""
+        if self._undone:
+            workers.map(lambda _: self._fill(next(self._unclaimed, -1)), self._blocks)
+            for block in self._undone.copy():  # Another thread is at it, or was interrupted.
+                self._fill(block)
+        return self._matrix
+
+    def _fill(self, block: int) -> None:
+        if block not in self._undone:
+            return
+        rows, unit = self._blocks[block], self._unit
+        if self._source:
+            self._source._fill(block)
+            products = self._source._matrix[rows, : rows.stop]
+        else:
+            products = unit[rows] @ unit[: rows.stop].T
+        self._matrix[rows, : rows.stop], self._matrix[rows, len(unit) :] = products, 0
+        self._matrix[: rows.start, rows] = self._matrix[rows, : rows.start].T
+        self._undone.discard(block)
+
+
 class Prepared:
     """Unit atoms in one precision."""
 
     def __init__(self, unit: np.ndarray, source: "Prepared | None" = None) -> None:
         self.unit, self.dtype, self._source = unit, unit.dtype, source
         self.width = whole_tiles(len(unit), unit.dtype)
+        # The extra line keeps the entries of a column out of each other's cache sets.
+        self.stride = self.width + LINE_BYTES // unit.itemsize
         self.can_have_gram = len(unit) ** 2 * unit.itemsize <= MAX_GRAM_BYTES
         # Then reading the Gram matrix beats going over the features of a support again.
         self.is_wide = self.can_have_gram and len(unit) <= 2 * unit.shape[1]
-        self._gram: np.ndarray | None = None
 
     @lazy
     def single(self) -> "Prepared":
@@ -52,12 +85,12 @@ class Prepared:
 
     @lazy
     def transposed(self) -> np.ndarray:
-        """The atoms as columns, with zeros up to whole tiles."""
-        return padded(self.unit.T, self.width)
+        """The atoms as columns, laid out as the Gram matrix is."""
+        return padded(self.unit.T, self.stride)
 
     @lazy
     def _squares(self) -> np.ndarray:
-        return np.square(self.transposed)
+        return np.square(self.transposed[:, : self.width])
 
     def observed_energies(self, observed: np.ndarray) -> np.ndarray:
         """Compute the squared norm of each atom's observed part, for each row."""
@@ -65,38 +98,23 @@ class Prepared:
         energies[:, len(self.unit) :] = 1
         return energies
 
+    @lazy
+    def _gram(self) -> "_Gram":
+        source = self._source
+        return _Gram(self.unit, self.stride, source._gram if source and source.is_wide else None)
+
     def gram(self, workers: Workers) -> np.ndarray:
         """Get the Gram matrix, or one with no rows if it would be too large."""
-        if self._gram is None:
-            self._gram = (
-                self._make_gram(workers) if self.can_have_gram else np.empty((0, 0), self.dtype)
-            )
-        return self._gram
-
-    def _make_gram(self, workers: Workers) -> np.ndarray:
-        unit, (n_atoms, n_features) = self.unit, self.unit.shape
-        # The extra line keeps the entries of a column out of each other's cache sets.
-        gram = aligned_empty((n_atoms, self.width + LINE_BYTES // unit.itemsize), self.dtype)
-        gram[:, n_atoms:] = 0
-        if self._source and self._source.is_wide:
-            gram[:, :n_atoms] = self._source.gram(workers)[:, :n_atoms]
-            return gram
-
-        def fill(rows: slice) -> None:
-            np.matmul(unit[rows], unit[: rows.stop].T, out=gram[rows, : rows.stop])
-            gram[: rows.start, rows] = gram[rows, : rows.start].T
-
-        is_small = n_atoms**2 * n_features < 4 * WORK_PER_THREAD
-        workers.map(fill, slices_of(n_atoms, n_atoms if is_small else 128)[::-1])
-        return gram
+        return self._gram.completed(workers) if self.can_have_gram else np.empty((0, 0), self.dtype)
 
     def correlate(self, X: Rows, out: np.ndarray | None = None) -> np.ndarray:
         """Multiply rows with the atoms, into a padded array."""
         n_atoms, X = len(self.unit), X.astype(self.dtype, copy=False)
         out = aligned_empty((X.shape[0], self.width), self.dtype) if out is None else out
         if sp.issparse(X):
-            return X @ self.transposed
-        np.matmul(X, self.unit.T, out=out[:, :n_atoms])
+            out[:, :n_atoms] = (X @ self.transposed)[:, :n_atoms]
+        else:
+            np.matmul(X, self.unit.T, out=out[:, :n_atoms])
         out[:, n_atoms:] = 0
         return out
 
