@@ -17,6 +17,7 @@ SUITES = {
     "tables": ["tables", "few", "embeddings"],
     "triplets": ["triplets"],
     "pictures": ["denoising"],
+    "embeddings": ["concepts", "recovery", "huge"],
     "constraints": ["constraints"],
     "network": ["network", "profile"],
     "scale": ["memory", "cluster", "startup"],

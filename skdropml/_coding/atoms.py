@@ -7,6 +7,7 @@ the penalties.
 import numpy as np
 
 from skdropml._coding.penalties import Penalty
+from skdropml._coding.prepared import Prepared
 from skdropml._common.algebra import unit_rows
 from skdropml._common.arrays import Array, Rows, move_to, namespace, to_numpy, zeros
 from skdropml._common.lazy import lazy
@@ -51,9 +52,9 @@ class Atoms:
         return np.ascontiguousarray(self.unscaled.T)
 
     @lazy
-    def gram(self) -> Array:
-        """Their products with each other."""
-        return self.unscaled @ self.unscaled.T
+    def prepared(self) -> Prepared:
+        """The unit atoms as the kernels take them."""
+        return Prepared(self.unit)
 
     @lazy
     def _normalised(self) -> tuple[Array, np.ndarray]:

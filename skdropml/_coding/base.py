@@ -14,6 +14,7 @@ from skdropml._coding.atoms import Atoms
 from skdropml._coding.encoder import Encoder, sparse_class
 from skdropml._coding.scoring import hidden_entry_sums, r2_from_sums
 from skdropml._coding.settings import ALGORITHM, Settings
+from skdropml._coding.solvers.exact import MAX_GRAM_BYTES, is_long_pursuit
 from skdropml._common.arrays import (
     Array,
     Rows,
@@ -177,9 +178,18 @@ class BaseCoder(Transformer):
 
     def _encode(self, X: Rows) -> Rows:
         form = {"split_sign": self.split_sign, "sparse_output": self.sparse_output}
-        return with_workers(
-            self.n_jobs, lambda workers: self._encoder(X, workers).encode(X, workers, **form)
-        )
+
+        def encode(workers: Workers) -> Rows:
+            encoder = self._encoder(X, workers)
+            atoms, settings, n_rows = encoder.atoms, encoder.settings, X.shape[0]
+            if 4 * atoms.shape[0] ** 2 > MAX_GRAM_BYTES and is_long_pursuit(
+                atoms.shape[0], settings, n_rows
+            ):
+                # Its Gram matrix is too large to keep after the call.
+                encoder = Encoder(Atoms(atoms.given, X), settings, workers, n_rows)
+            return encoder.encode(X, workers, **form)
+
+        return with_workers(self.n_jobs, encode)
 
     def inverse_transform(self, X: Any) -> Rows:
         """Reconstruct rows from their codes, entries that were missing included.

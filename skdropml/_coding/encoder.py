@@ -101,8 +101,11 @@ class Encoder:
             return rows_per_product(X.shape[0], n_features, n_atoms)
         if self.settings.algorithm in PROXIMAL:
             return max(_HOST_CHUNK // (16 * max(n_atoms, n_features)), 64)  # to stay in the cache
-        worth_a_thread = 2 * WORK_PER_THREAD // ((n_atoms + 64) * (n_features + 256))
-        largest = min(_HOST_CHUNK // max(n_atoms, n_features), max(512, 16 * worth_a_thread))
+        is_sparse = isinstance(self.solver, ExactSolver) and self.solver.keeps_sparse(X)
+        if is_sparse and not self.settings.allow_missing:
+            n_features = X.nnz // X.shape[0] + 1
+        worth_a_thread = 4 * WORK_PER_THREAD // ((n_atoms + 64) * (n_features + 256))
+        largest = min(_HOST_CHUNK // max(n_atoms, n_features), max(512, 8 * worth_a_thread))
         if isinstance(self.solver, FewAtomsSolver):
             largest = max(_HOST_CHUNK // (n_features + 8), 1)
         largest = max(largest, min(64, 16 * _HOST_CHUNK // n_features))

@@ -23,6 +23,7 @@ SCHEMA = {
         "next_atom last_review n_refusals swap"
     ),
     "dictionary.Statistics": "A B",
+    "dictionary.Inertia": "A",
     "dictionary.Spread": "center distances observed",
     "dictionary.Swap": "positions atoms gain n_rows",
     "metric.State": (

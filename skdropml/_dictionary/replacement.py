@@ -6,6 +6,7 @@ import numpy as np
 
 from skdropml._common.algebra import unit_rows
 from skdropml._common.arrays import to_numpy
+from skdropml._common.batches import slices_of
 from skdropml._common.parallel.threads import Workers
 from skdropml._dictionary.state import State, Swap
 
@@ -34,9 +35,16 @@ def worth_of_atoms(state: State, workers: Workers) -> tuple[np.ndarray, np.ndarr
     """
     order = np.argsort(-state.mean_squares, kind="stable")
     ranked, ranks = to_numpy(state.dictionary)[order], np.argsort(order)
-    cosines = np.abs(np.tril(workers.matmul(ranked, ranked.T), -1))
-    nearest = cosines.argmax(axis=1)[ranks]
-    return state.mean_squares * (1 - cosines[ranks, nearest] ** 2).clip(0) / 2, order[nearest]
+
+    def compare(rows: slice) -> np.ndarray:
+        cosines = np.abs(ranked[rows] @ ranked[: rows.stop].T)
+        cosines[:, rows] = np.tril(cosines[:, rows], -1)
+        return cosines.argmax(axis=1)
+
+    nearest = np.concatenate(workers.map(compare, slices_of(state.n_atoms, 256)))
+    cosines = np.vecdot(ranked, ranked[nearest])
+    cosines[0] = 0  # The strongest has no neighbour.
+    return state.mean_squares * (1 - cosines[ranks] ** 2).clip(0) / 2, order[nearest[ranks]]
 
 
 def count_candidates(state: State, n_rows: int, memory: float) -> int:

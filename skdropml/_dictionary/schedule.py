@@ -12,6 +12,7 @@ from skdropml._common.batches import count_rows, shuffled_batches, slices_of, wi
 from skdropml._common.blocks import sample_from_blocks
 from skdropml._dictionary.state import State
 
+MANY_ATOMS = 2048
 _FIRST_ROWS_PER_ATOM = 0.75
 _SHORTEST_MEMORY = 320
 _MEMORY_GROWTH = 0.45
@@ -47,7 +48,7 @@ class Schedule:
         """Settle the parameters that are "auto"."""
         if isinstance(batch_size, str):
             # A step's rows should outweigh its work on the atoms, which grows with their square.
-            batch_size = 512 if n_atoms <= 2048 else max(n_atoms, min(2 * n_atoms, 8192))
+            batch_size = 512 if n_atoms <= MANY_ATOMS else max(n_atoms, min(2 * n_atoms, 8192))
             batch_size = _ARCHETYPE_BATCH if fits_archetypes else batch_size
         if isinstance(forgetting, str):
             return cls(

@@ -8,7 +8,7 @@ import numpy as np
 from skdropml._common.arrays import Array, Rows, move_to, to_numpy
 from skdropml._common.persistence import record
 from skdropml._dictionary.spread import Spread
-from skdropml._dictionary.statistics import Statistics
+from skdropml._dictionary.statistics import Inertia, Sums
 
 
 @record("dictionary.Swap")
@@ -34,7 +34,7 @@ class State:
     """A dictionary in training. Its arrays are never written to, so a copy can share them."""
 
     dictionary: Array  # codes the next batch
-    sums: Statistics
+    sums: Sums
     # Means over the recent steps, which are less noisy than any one of them.
     mean_dictionary: Array
     mean_usage: np.ndarray  # the share of rows that use each atom
@@ -51,8 +51,8 @@ class State:
     @classmethod
     def start(cls, dictionary: Array, n_seeded: int, seed: int, spread: Spread) -> Self:
         """Begin with no rows seen."""
-        unused, sums = np.zeros(dictionary.shape[0]), Statistics.zeros(dictionary)
-        return cls(dictionary, sums, dictionary, unused, unused, spread, seed, n_seeded)
+        unused = np.zeros(dictionary.shape[0])
+        return cls(dictionary, Inertia(unused), dictionary, unused, unused, spread, seed, n_seeded)
 
     @property
     def n_atoms(self) -> int:
@@ -64,12 +64,11 @@ class State:
         return np.random.default_rng([self.seed, self.n_rows, purpose])
 
     def moved_to(self, like: Rows) -> Self:
-        """Copy the state to the library and the device of ``like``."""
+        """Copy the state, with its atoms in the library and the device of ``like``."""
         return replace(
             self,
             dictionary=move_to(self.dictionary, like),
             mean_dictionary=move_to(self.mean_dictionary, like),
-            sums=Statistics(*(move_to(part, like) for part in self.sums)),
         )
 
     def measure_spread(self, X: Rows, share: float, *, rescale: bool) -> None:
@@ -80,7 +79,7 @@ class State:
         before, self.spread = self.spread, self.spread.updated(X, share, self.rng(purpose=2))
         if rescale and self.spread.ball.radius < before.ball.radius:
             factor = (self.spread.ball.radius / before.ball.radius) ** 2
-            self.sums = Statistics(*(factor * part for part in self.sums))
+            self.sums = self.sums.scaled(factor)
             self.mean_squares = factor * self.mean_squares
 
     def put_atoms(self, positions: np.ndarray, atoms: np.ndarray, is_unit: bool = True) -> None:
@@ -89,12 +88,7 @@ class State:
             return
         # A coefficient of a unit atom has the size of a row, and one of an archetype is a share.
         inertia = (self.spread.typical_norm**2 if is_unit else 1e-3) / self.n_atoms
-        A, B = (np.array(to_numpy(part)) for part in self.sums)
-        # The other atoms must not be pulled towards what the old ones explained.
-        B -= A[:, positions] @ to_numpy(self.dictionary)[positions]
-        A[:, positions] = A[positions] = 0
-        A[positions, positions], B[positions] = inertia, inertia * atoms
-        self.sums = Statistics(move_to(A, self.dictionary), move_to(B, self.dictionary))
+        self.sums = self.sums.with_new_atoms(self.dictionary, positions, atoms, inertia)
         self.dictionary = with_atoms(self.dictionary, positions, atoms)
         self.mean_dictionary = with_atoms(self.mean_dictionary, positions, atoms)
         is_new = np.isin(np.arange(self.n_atoms), positions)

@@ -1,17 +1,15 @@
 """What the atom updates need to know of the rows that have been coded."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from skdropml._coding.codes import Codes
-from skdropml._coding.encoder import Encoder
-from skdropml._common.algebra import row_dots
 from skdropml._common.arrays import (
     Array,
-    Rows,
+    device,
     is_on_host,
     move_to,
     namespace,
@@ -22,51 +20,8 @@ from skdropml._common.arrays import (
 from skdropml._common.batches import even_slices
 from skdropml._common.parallel.threads import WORK_PER_THREAD, Workers
 from skdropml._common.persistence import record
-from skdropml._dictionary.kernels.statistics import accumulate, measure_codes, reconstruct
-
-
-class CodedChunk(NamedTuple):
-    """Rows with their codes."""
-
-    X: Rows  # holes are filled by the reconstruction, as in expectation maximisation
-    codes: Codes
-    errors: np.ndarray  # each row's squared residual
-    loss: float  # the sum of the rows' objectives
-    n_uses: np.ndarray  # of each atom
-
-
-def code_chunk(encoder: Encoder, X: Rows, workers: Workers) -> CodedChunk:
-    """Code a chunk of floats. Sparse rows with no gaps stay sparse."""
-    xp, dictionary, penalty = namespace(X), encoder.atoms.unscaled, encoder.settings.penalty
-    X = X.astype(dictionary.dtype) if sp.issparse(X) else move_to(X, dictionary, dictionary.dtype)
-    signals = encoder.signals(X)
-    X, codes = signals.X, encoder.solver.solve(signals, workers)
-    if is_on_host(X):
-        codes = lists = codes.to_lists()
-        n_uses, parts = np.zeros(len(dictionary)), (lists.sizes, lists.atoms, lists.coefs)
-        l1, l2 = measure_codes(*parts, n_uses)
-        cost = (
-            penalty.alpha * l1 + penalty.l2 * l2 / 2
-            if penalty.is_plain
-            else penalty.total(lists.to_dense())
-        )
-        if sp.issparse(X):
-            # ‖x - hD‖² = ‖x‖² - 2·h·Dx + h·Gh needs no dense row.
-            H = lists.to_dense()
-            explained = np.vecdot(H, 2 * (X @ encoder.atoms.transposed) - H @ encoder.atoms.gram)
-            errors = (signals.norms**2 - explained).clip(0)
-            return CodedChunk(X, codes, errors, float(errors.sum() / 2 + cost), n_uses)
-        fit = np.empty_like(X)
-        reconstruct(*parts, read_only(dictionary), fit)
-    else:
-        H = codes.to_dense()
-        fit, cost = H @ dictionary, penalty.total(H)
-        n_uses = to_numpy(xp.sum(xp.astype(H != 0, H.dtype), axis=0))
-    if signals.observed is not None:
-        X = xp.where(signals.observed > 0, X, fit)
-    fit -= X
-    errors = to_numpy(row_dots(fit, fit))
-    return CodedChunk(X, codes, errors, float(errors.sum(dtype=float) / 2 + float(cost)), n_uses)
+from skdropml._dictionary.chunks import CodedChunk
+from skdropml._dictionary.kernels.statistics import accumulate
 
 
 @record("dictionary.Statistics")
@@ -82,6 +37,29 @@ class Statistics(NamedTuple):
         n_atoms, n_features = dictionary.shape
         shapes = (n_atoms, n_atoms), (n_atoms, n_features)
         return cls(*(zeros(shape, dictionary) for shape in shapes))
+
+    def diagonal(self) -> np.ndarray:
+        """Get the mean square of each atom's coefficients."""
+        return to_numpy(namespace(self.A).linalg.diagonal(self.A))
+
+    def scaled(self, factor: float) -> "Statistics":
+        """Give all rows another weight."""
+        return Statistics(factor * self.A, factor * self.B)
+
+    def in_full(self, dictionary: Array) -> "Statistics":
+        """Get both sums, on the device of the dictionary."""
+        return Statistics(move_to(self.A, dictionary), move_to(self.B, dictionary))
+
+    def with_new_atoms(
+        self, dictionary: Array, positions: np.ndarray, atoms: np.ndarray, inertia: float
+    ) -> "Statistics":
+        """Forget some atoms of a dictionary, and let new ones hold their places by ``inertia``."""
+        A, B = (np.array(to_numpy(part)) for part in self)
+        # The other atoms must not be pulled towards what the old ones explained.
+        B -= A[:, positions] @ to_numpy(dictionary)[positions]
+        A[:, positions] = A[positions] = 0
+        A[positions, positions], B[positions] = inertia, inertia * atoms
+        return Statistics(A, B).in_full(dictionary)
 
     def blend(self, decay: float, other: "Statistics", weight: float) -> "Statistics":
         """Compute decay·self + weight·other."""
@@ -100,24 +78,65 @@ class Statistics(NamedTuple):
             return self.blend(decay, Statistics(H.T @ H, H.T @ X), weight)
 
         result = Statistics(*map(np.empty_like, self))
-        nothing = np.empty((max(len(chunk.errors) for chunk in chunks), 0), self.B.dtype)
-        lists = [
-            (chunk.codes.to_lists(), read_only(nothing if sp.issparse(chunk.X) else chunk.X))
-            for chunk in chunks
-        ]
+        lists = [chunk.codes.to_lists() for chunk in chunks]
 
         def fill(atoms: slice) -> None:
             for old, new in zip(self, result, strict=True):
                 np.multiply(old[atoms], decay, out=new[atoms])
-            for codes, X in lists:
-                parts = codes.sizes, codes.atoms, codes.coefs
-                accumulate(*parts, X, weight, atoms.start, atoms.stop, *result)
+            for codes, chunk in zip(lists, chunks, strict=True):
+                X, parts = (
+                    chunk.X,
+                    (codes.sizes, codes.atoms, codes.coefs, weight, atoms.start, atoms.stop),
+                )
+                if sp.issparse(X):
+                    accumulate(*parts, *result, None, (X.data, X.indices, X.indptr))
+                else:
+                    accumulate(*parts, *result, read_only(X), None)
 
         # Each atom's sums are formed in one order, so this split may follow the threads.
         n_parts = min(workers.n_threads, 16 * (self.A.size + 4 * self.B.size) // WORK_PER_THREAD)
         workers.map(fill, even_slices(len(self.A), n_parts))
-        for chunk in chunks:
-            if sp.issparse(chunk.X):
-                products = (weight * chunk.codes.to_csr().T.tocsr() @ chunk.X).tocoo()
-                result.B[products.coords] += products.data
         return result
+
+
+@record("dictionary.Inertia")
+@dataclass(frozen=True)
+class Inertia:
+    """The diagonal of A alone, for so many atoms that any two of them are seldom used together.
+
+    Earlier rows then only hold each atom where it is. The latest batch counts in full, until the
+    atoms have moved. Nothing here grows with the square of the atoms.
+    """
+
+    A: np.ndarray
+    chunks: Sequence[CodedChunk] = ()
+    weight: float = 0.0  # of each of their rows
+
+    def diagonal(self) -> np.ndarray:
+        """See :class:`Statistics`."""
+        return self.A
+
+    def scaled(self, factor: float) -> "Inertia":
+        """See :class:`Statistics`."""
+        return Inertia(factor * self.A)
+
+    def in_full(self, dictionary: Array) -> Statistics:
+        """See :class:`Statistics`."""
+        A = move_to(self.A, dictionary, dictionary.dtype)
+        identity = namespace(A).eye(len(self.A), dtype=A.dtype, device=device(A))
+        return Statistics(A * identity, A[:, None] * dictionary)
+
+    def with_new_atoms(
+        self, dictionary: Array, positions: np.ndarray, atoms: np.ndarray, inertia: float
+    ) -> "Inertia":
+        """See :class:`Statistics`."""
+        return Inertia(np.where(np.isin(np.arange(len(self.A)), positions), inertia, self.A))
+
+    def absorb(
+        self, decay: float, chunks: Sequence[CodedChunk], weight: float, workers: Workers
+    ) -> "Inertia":
+        """See :class:`Statistics`."""
+        return Inertia(decay * self.A, [*self.chunks, *chunks], weight)
+
+
+Sums = Statistics | Inertia

@@ -12,8 +12,9 @@ from skdropml._common.arrays import Array, Rows, as_dense_floats, is_dask, take_
 from skdropml._common.batches import count_rows, slices_of
 from skdropml._common.blocks import map_rows
 from skdropml._common.parallel.threads import Workers, with_workers
+from skdropml._dictionary.chunks import CodedChunk, code_chunk
 from skdropml._dictionary.spread import Ball
-from skdropml._dictionary.statistics import CodedChunk, Statistics, code_chunk
+from skdropml._dictionary.statistics import Statistics, Sums
 
 # The rows whose codes are held at one time, however large the batch.
 _ENTRIES_AT_ONCE = 2**23
@@ -27,7 +28,7 @@ class Request(NamedTuple):
     ball: Ball | None  # Rows outside it are scaled down.
     n_worst: int = 0
     # The sums are wanted as decay·sums + weight·(those of the batch); not at all for None.
-    sums: Statistics | None = None
+    sums: Sums | None = None
     decay: float = 1.0
     weight: float = 1.0
 
@@ -38,7 +39,7 @@ class Summary(NamedTuple):
     loss: float
     n_unconverged: int
     n_uses: np.ndarray  # of each atom
-    sums: Statistics | None
+    sums: Sums | None
     worst_rows: np.ndarray  # those with the largest errors, the worst first
     worst_errors: np.ndarray
 
@@ -51,6 +52,7 @@ def summarize(X: Rows, rows: slice | np.ndarray, request: Request, workers: Work
     total = map_rows(_summarize_block, X, rows, task, lambda *parts: _merge(parts, request.n_worst))
     if request.sums is None:
         return total
+    assert isinstance(request.sums, Statistics)
     return total._replace(sums=request.sums.blend(request.decay, total.sums, request.weight))
 
 

@@ -10,18 +10,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from skdropml._coding.settings import Settings
-from skdropml._common.arrays import Array, Rows, namespace, to_numpy
+from skdropml._common.arrays import Array, Rows
 from skdropml._common.batches import count_rows
 from skdropml._common.parallel.threads import Workers
 from skdropml._dictionary import replacement
 from skdropml._dictionary.constraints import AtomConstraint
-from skdropml._dictionary.schedule import Schedule
+from skdropml._dictionary.schedule import MANY_ATOMS, Schedule
 from skdropml._dictionary.seeding import atoms_from_rows
 from skdropml._dictionary.spread import Ball
 from skdropml._dictionary.state import State, with_atoms
-from skdropml._dictionary.statistics import Statistics
+from skdropml._dictionary.statistics import Inertia, Sums
 from skdropml._dictionary.summary import Request, Summary, summarize
-from skdropml._dictionary.updates import UPDATES, settle
+from skdropml._dictionary.updates import UPDATES, settle, sweep_with_inertia
 
 _MOVES_PER_MEMORY = 2.5
 _FEWEST_MOVED = 128
@@ -49,6 +49,8 @@ class Trainer:
         decay, horizon = schedule.decay(state, n_rows), schedule.horizon(state)
         n_worst = replacement.count_candidates(state, n_rows, schedule.memory(state))
         weight = (1 - decay) / n_rows
+        if not (isinstance(state.sums, Inertia) and self._needs_only_inertia(X)):
+            state.sums = state.sums.in_full(state.dictionary)
         is_review, n_worst = n_worst > 0, n_worst if self.constraint.is_unit else _HULL_ROWS
         summary = self._summarize(X, rows, state.dictionary, n_worst, state.sums, decay, weight)
         assert summary.sums is not None
@@ -62,9 +64,7 @@ class Trainer:
             loss = self._best[0]
 
         state.sums = summary.sums
-        # The sums of an atom that the batch did not use have only shrunk, so it stays where it is.
-        allowed = self.constraint.for_step(state.dictionary, state.sums, summary.worst_rows)
-        self._move_atoms(np.flatnonzero(summary.n_uses), allowed, n_rows / schedule.memory(state))
+        self._move_atoms(summary, n_rows / schedule.memory(state))
         state.n_rows += n_rows
         self._update_means(summary.n_uses / n_rows, n_rows, decay)
         if swap:
@@ -78,11 +78,23 @@ class Trainer:
                 replacement.propose_swap(state, candidates, self.workers)
         return loss
 
-    def _move_atoms(
-        self, atoms: np.ndarray, allowed: AtomConstraint, share_of_memory: float
-    ) -> None:
+    def _needs_only_inertia(self, X: Rows) -> bool:
+        is_plain = self.update == "bcd" and self.constraint.floor is not None
+        is_many = self.state.n_atoms > MANY_ATOMS and self.schedule.batch_size is not None
+        return is_plain and is_many and isinstance(X, np.ndarray)
+
+    def _move_atoms(self, summary: Summary, share_of_memory: float) -> None:
         """Move atoms towards their optimum. While the sums change slowly, they take turns."""
         state = self.state
+        if isinstance(state.sums, Inertia):
+            assert self.constraint.floor is not None
+            state.dictionary, state.sums = sweep_with_inertia(
+                state.dictionary, state.sums, self.constraint.floor
+            )
+            return
+        # The sums of an atom that the batch did not use have only shrunk, so it stays where it is.
+        atoms = np.flatnonzero(summary.n_uses)
+        allowed = self.constraint.for_step(state.dictionary, state.sums, summary.worst_rows)
         count = max(math.ceil(_MOVES_PER_MEMORY * share_of_memory * state.n_atoms), _FEWEST_MOVED)
         if len(atoms) > count:
             atoms = np.roll(atoms, -np.searchsorted(atoms, state.next_atom))[:count]
@@ -96,7 +108,7 @@ class Trainer:
     def _update_means(self, usage: np.ndarray, n_rows: int, decay: float) -> None:
         state = self.state
         rate = self.schedule.averaging_rate(state, n_rows) if decay else 1.0
-        squares = to_numpy(namespace(state.sums.A).linalg.diagonal(state.sums.A))
+        squares = state.sums.diagonal()
         state.mean_usage = state.mean_usage + rate * (usage - state.mean_usage)
         state.mean_squares = state.mean_squares + rate * (squares - state.mean_squares)
         if rate == 1 or self.schedule.forgetting is not None:
@@ -134,7 +146,7 @@ class Trainer:
         rows: slice | np.ndarray,
         dictionary: Array,
         n_worst: int = 0,
-        sums: Statistics | None = None,
+        sums: Sums | None = None,
         decay: float = 1.0,
         weight: float = 1.0,
     ) -> Summary:

@@ -1,6 +1,7 @@
 """Atom updates. Each lowers ½·tr(DᵀAD) - tr(DᵀB) over unit atoms, and returns a new array."""
 
 import numpy as np
+import scipy.sparse as sp
 
 from skdropml._common.algebra import at_least
 from skdropml._common.arrays import Array, copy_of, is_on_host, namespace
@@ -8,11 +9,12 @@ from skdropml._common.batches import slices_of
 from skdropml._common.compile.simd import aligned_empty, whole_tiles
 from skdropml._common.parallel.threads import Workers
 from skdropml._dictionary.constraints import AtomConstraint
-from skdropml._dictionary.kernels.sweep import sweep_block
-from skdropml._dictionary.statistics import Statistics
+from skdropml._dictionary.kernels.sweep import sweep_block, sweep_rows
+from skdropml._dictionary.statistics import Inertia, Statistics
 
 # One matrix product serves a block of atoms; the work within a block grows with its square.
 _HOST_BLOCK = 128
+_CACHED_BYTES = 2**20  # Long atoms are swept in shorter runs, which stay in the cache.
 _DEVICE_BLOCK = 32
 _MOST_BLOCKS = 64  # of a sweep in Python
 _MAX_SETTLING_SWEEPS = 20
@@ -74,9 +76,31 @@ def coordinate_sweep(
         couplings, moving = sums.A[block], dictionary[block]
         explained = workers.matmul(couplings, dictionary)
         np.subtract(sums.B[block], explained, out=pulls[: len(block), :n_features])
-        sweep_block(couplings.take(block, axis=1), order, pulls, constraint.floor, moving)
+        own = couplings.take(block, axis=1)
+        for run in slices_of(len(block), max(_CACHED_BYTES // pulls[0].nbytes, 8)):
+            if run.start:
+                pulls[run] -= workers.matmul(own[run, : run.start], pulls[: run.start])
+            sweep_block(
+                np.ascontiguousarray(own[run, run]),
+                order,
+                pulls[run],
+                constraint.floor,
+                moving[run],
+            )
         dictionary[block] = moving
     return dictionary
+
+
+def sweep_with_inertia(
+    dictionary: np.ndarray, sums: Inertia, floor: float
+) -> tuple[np.ndarray, Inertia]:
+    """Move each atom that the latest batch used, in turn, and let that batch become inertia."""
+    H = sp.vstack([chunk.codes.to_csr() for chunk in sums.chunks]).tocsc()
+    excess, dictionary = np.concatenate([chunk.excess for chunk in sums.chunks]), dictionary.copy()
+    A = sums.A + sums.weight * H.power(2).sum(axis=0)
+    pull = np.empty(excess.shape[1], excess.dtype)
+    sweep_rows((H.data, H.indices, H.indptr), excess, A / sums.weight, floor, pull, dictionary)
+    return dictionary, Inertia(A)
 
 
 UPDATES = {"bcd": coordinate_sweep, "gradient": gradient_step}

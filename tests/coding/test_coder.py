@@ -5,7 +5,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from skdropml import SparseCoder, sparse_encode
-from skdropml._coding.solvers import prepared
+from skdropml._coding import prepared
 from tests.coding.problems import ALGORITHMS, assert_optimal, easy_problem, options
 from tests.memory import peak_bytes
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from sklearn.exceptions import ConvergenceWarning
 
 from skdropml import SparseCoder, sparse_encode
-from skdropml._coding.solvers import active_set, prepared
+from skdropml._coding.solvers import active_set, exact
 from tests.coding.problems import (
     assert_optimal,
     easy_problem,
@@ -75,7 +75,8 @@ def test_codes_are_the_same_without_a_gram_matrix(algorithm, monkeypatch):
     X, D = easy_problem(40, 150, 80)
     keywords = {"algorithm": algorithm, "alpha": 0.02, "n_nonzero_coefs": 70}
     expected = sparse_encode(X, D, **keywords)
-    monkeypatch.setattr(prepared, "MAX_GRAM_BYTES", 0)
+    monkeypatch.setattr(exact, "MAX_GRAM_BYTES", 0)
+    monkeypatch.setattr(exact, "_MAX_PURSUIT_GRAM_BYTES", 0)
     assert_allclose(sparse_encode(X, D, **keywords), expected, atol=1e-9)
     # With no room to enlarge the factors, rows are solved again in smaller groups.
     monkeypatch.setattr(active_set, "_MAX_FACTOR_BYTES", 0)

@@ -12,9 +12,9 @@ from skdropml._common.compile.jit import kernel, subroutine
 from skdropml._common.compile.simd import (
     LINE,
     add_lanes,
-    lanes_of,
     full_line,
     lane_of,
+    lanes_of,
     load_line,
     maximum,
     store,

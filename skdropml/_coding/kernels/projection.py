@@ -55,7 +55,8 @@ class Gaps(NamedTuple):
 
     energies: np.ndarray  # (n_rows, padded) the squared norms of the atoms' observed parts
     min_seen: np.ndarray  # (n_rows,) see `admit`
-    transposed: np.ndarray  # (n_features, padded) the atoms
+    atoms: np.ndarray  # (n_atoms, padded features)
+    transposed: np.ndarray  # (n_features, padded)
     features: np.ndarray  # (n_features,) room to list a row's gaps
     entries: np.ndarray  # (n_features,) and an atom's entries there
 
@@ -149,18 +150,12 @@ def _observed_gram_row(
     gaps: Gaps, n_gaps: int, problem: Problem, atom: int, out: np.ndarray
 ) -> None:
     for i in range(n_gaps):
-        gaps.entries[i] = problem.atoms[atom, gaps.features[i]]
-    subtract_rows(
-        problem.gram[atom],
-        gaps.transposed,
-        gaps.features,
-        gaps.entries,
-        n_gaps,
-        out)
+        gaps.entries[i] = gaps.atoms[atom, gaps.features[i]]
+    subtract_rows(problem.gram[atom], gaps.transposed, gaps.features, gaps.entries, n_gaps, out)
 
 
 @subroutine
-def _over_whole_pivot(problem: Problem, support: Support, size: int, pivot: float) -> float:
+def _over_whole_pivot(gaps: Gaps, support: Support, size: int, pivot: float) -> float:
     """Divide by the squared norm of all that the next atom adds to the span. Above 2 it is rough."""
     cholesky.substitute_back(support.factor, size, support.link, support.direction)
     longest, atom = 1.0, support.atoms[size]
@@ -168,7 +163,7 @@ def _over_whole_pivot(problem: Problem, support: Support, size: int, pivot: floa
         longest += abs(support.direction[i])
     if pivot > 2 * longest**2:
         return pivot / longest**2
-    return pivot / distance_from_mixture(problem.atoms, atom, support.atoms, support.direction, size)
+    return pivot / distance_from_mixture(gaps.atoms, atom, support.atoms, support.direction, size)
 
 
 @subroutine
@@ -222,7 +217,7 @@ def _pursue(
             pivot -= support.link[i] * work.directions[i, atom]
         work.remainders[atom] = np.inf  # out of the running
         if gaps is not None:
-            seen = _over_whole_pivot(problem, support, size, pivot / gaps.min_seen[row])
+            seen = _over_whole_pivot(gaps, support, size, pivot / gaps.min_seen[row])
             if seen < 0.99:  # It is passed over, and the others are ranked as they stand.
                 n_deflating, source, gain = 0, signal.correlations, 1.0
                 continue
@@ -271,7 +266,13 @@ def pursue_rows(
         signal = Signal(
             chunk.norms[row], chunk.observed[row], chunk.masked, chunk.products[row], correlations
         )
-        coefs, is_sound, size, l1, own = chunk.results[row], signal.norm <= work.max_error, 0, 0.0, work
+        coefs, is_sound, size, l1, own = (
+            chunk.results[row],
+            signal.norm <= work.max_error,
+            0,
+            0.0,
+            work,
+        )
         largest = _LARGEST_L1 * (1 if correlations.itemsize == 4 else 100)
         for _ in range(0 if is_sound else 2):
             size, l1 = _pursue(own, gaps, exact, row, problem, signal, support), 0.0

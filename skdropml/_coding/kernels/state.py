@@ -19,8 +19,9 @@ NEEDS_CARE = 3  # too ill-conditioned for this precision: the next, more careful
 class Problem(NamedTuple):
     """What all rows have in common, in the precision in which their supports are sought."""
 
+    # One of these has no rows. Without a Gram matrix, the caller correlates the residuals.
     atoms: np.ndarray  # (n_atoms, padded features)
-    gram: np.ndarray  # (n_atoms, padded), or no rows where the caller correlates the residuals
+    gram: np.ndarray  # (n_atoms, padded)
     l2: np.ndarray  # (n_atoms,)
     positive: bool
     max_size: int  # no support can be larger and have independent atoms

@@ -8,10 +8,10 @@ from skdropml._coding.kernels.state import Problem, Signal, Support
 from skdropml._common.compile.jit import subroutine
 from skdropml._common.compile.simd import (
     add_lanes,
-    lanes_of,
     argmax,
     keep_lanes,
     lane_of,
+    lanes_of,
     line_length,
     load_line,
     maximum,

@@ -11,9 +11,9 @@ from skdropml._coding.kernels.rows import advance
 from skdropml._coding.kernels.state import RUNNING, Chunk, Problem
 from skdropml._coding.settings import PURSUITS, Settings
 from skdropml._coding.signals import Signals
-from skdropml._coding.solvers.prepared import Precision
+from skdropml._coding.solvers.precision import Precision
 from skdropml._coding.solvers.rules import Rules, make_rules
-from skdropml._common.compile.simd import aligned_empty, padded, whole_lines
+from skdropml._common.compile.simd import aligned_empty, padded, whole_lines, whole_tiles
 from skdropml._common.parallel.threads import Workers
 
 _FIRST_CAPACITY = 40
@@ -61,7 +61,11 @@ def start_chunk(
     capacity: int,
 ) -> Chunk:
     """Correlate rows with the atoms, and make room for supports of ``capacity`` atoms."""
-    search, n_rows, n_padded = precision.search, len(codes.sizes), problem.atoms.shape[1]
+    search, n_rows, n_padded = (
+        precision.search,
+        len(codes.sizes),
+        whole_tiles(signals.X.shape[1], precision.search.dtype),
+    )
     keeps_inverse = settings.algorithm not in PURSUITS and not precision.is_careful
     dtype = search.dtype if keeps_inverse else np.dtype(np.float64)
     n_slots, room = 1 if len(problem.gram) else n_rows, whole_lines(codes.atoms.shape[1], dtype)

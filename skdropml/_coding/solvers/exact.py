@@ -12,18 +12,30 @@ from skdropml._coding.kernels.rows import rescale
 from skdropml._coding.settings import PURSUITS, Settings
 from skdropml._coding.signals import Signals
 from skdropml._coding.solvers.active_set import run_active_set
-from skdropml._coding.solvers.prepared import Precision, Prepared
+from skdropml._coding.solvers.precision import Precision
 from skdropml._coding.solvers.projection import run_projection
+from skdropml._common.arrays import Rows
 from skdropml._common.batches import slices_of
 from skdropml._common.compile.simd import whole_lines
 from skdropml._common.lazy import lazy
 from skdropml._common.parallel.threads import WORK_PER_THREAD, Workers
 
+MAX_GRAM_BYTES = 2**28
+# Without a Gram matrix a pursuit is several times slower, so a long job may make a larger one.
+_MAX_PURSUIT_GRAM_BYTES = 5 * 2**28
+_MAX_SPARSE_SHARE = 0.04  # of stored entries; beyond it a dense product is faster
 _FEWEST_PASSES = 8  # that a row of the lasso takes, roughly
 # With fewer atoms the passes over them are too small a part of the work to be worth screening.
 _FEWEST_SCREENED = 96
 _SCREENED_RANGE = 1e-15, 1e15  # of the norms of rows and atoms
 _MOST_ENTRIES_WITH_GAPS = 2**19
+
+
+def is_long_pursuit(n_atoms: int, settings: Settings, n_rows: int | None) -> bool:
+    """Tell whether the rows would spend far more on passes than a Gram matrix costs."""
+    return (
+        settings.algorithm in PURSUITS and (n_rows or 0) * min(settings.n_nonzero, 16) > 2 * n_atoms
+    )
 
 
 class _Tier(NamedTuple):
@@ -44,23 +56,29 @@ class ExactSolver:
         self._atoms = atoms = (
             atoms.in_float64() if settings.bound and self._dtype != np.float64 else atoms
         )
-        (n_atoms, n_features), self._prepared = atoms.shape, Prepared(atoms.unit)
+        (n_atoms, n_features), self._prepared = atoms.shape, atoms.prepared
         self._is_gram_cheap = n_rows is None or n_atoms**2 * n_features < 4 * WORK_PER_THREAD
         n_passes = (n_rows or 0) * (settings.n_nonzero or _FEWEST_PASSES)
         self._starts_with_gram = self._is_gram_cheap or n_passes > n_atoms
         has_alpha = settings.algorithm in PURSUITS or settings.bound or settings.penalty.alpha
         is_double = atoms.unit.dtype == np.float64 and _is_in_range(atoms.norms)
         self._screens = bool(is_double and has_alpha and n_atoms >= _FEWEST_SCREENED)
+        self._max_gram_bytes = (
+            _MAX_PURSUIT_GRAM_BYTES
+            if is_long_pursuit(n_atoms, settings, n_rows)
+            else MAX_GRAM_BYTES
+        )
         self._problems: dict[tuple[str, bool], state.Problem] = {}
+        self._first = "screened" if self._screens else "own"
         if self._starts_with_gram:  # All threads can help now.
-            self._problem("screened" if self._screens else "own", True, workers)
+            self._problem(self._first, True, workers)
 
     @lazy
     def _careful(self) -> Precision:
         if self._prepared.dtype == np.float64:
             return Precision(self._atoms, self._prepared, is_careful=True)
         atoms = self._atoms.in_float64()
-        return Precision(atoms, Prepared(atoms.unit), is_careful=True)
+        return Precision(atoms, atoms.prepared, is_careful=True)
 
     def _precision(self, name: str) -> Precision:
         own = self._prepared
@@ -68,9 +86,21 @@ class ExactSolver:
             return Precision(self._atoms, own.single, own)
         return self._careful if name == "careful" else Precision(self._atoms, own)
 
+    def _can_have_gram(self, name: str) -> bool:
+        is_first = name == self._first
+        return self._precision(name).search.gram_bytes <= (
+            self._max_gram_bytes if is_first else MAX_GRAM_BYTES
+        )
+
+    def keeps_sparse(self, X: Rows) -> bool:
+        """Tell whether rows without gaps are CSR, and are coded as such."""
+        has_gram = self._starts_with_gram and self._prepared.gram_bytes <= MAX_GRAM_BYTES
+        return has_gram and sp.issparse(X) and X.nnz < _MAX_SPARSE_SHARE * X.shape[0] * X.shape[1]
+
     def _problem(self, name: str, has_gram: bool, workers: Workers) -> state.Problem:
         if (name, has_gram) not in self._problems:
-            problem = self._precision(name).problem(self._settings, has_gram, workers)
+            fits = has_gram and self._can_have_gram(name)
+            problem = self._precision(name).problem(self._settings, fits, workers)
             self._problems[name, has_gram] = problem
         return self._problems[name, has_gram]
 
@@ -99,6 +129,7 @@ class ExactSolver:
 
     def _solve_alike(self, signals: Signals, workers: Workers) -> ListCodes:
         """Code rows that are all complete, or that all have gaps."""
+        signals = signals if self.keeps_sparse(signals.X) else signals.dense()
         X, algorithm, is_whole = signals.X, self._settings.algorithm, signals.observed is None
         screens = self._screens and not sp.issparse(X) and _is_in_range(signals.norms)
         names = ["screened", "own"] if screens else ["own"]
@@ -106,7 +137,7 @@ class ExactSolver:
         # With gaps, each step reads the atoms' entries there, so those must stay in the cache.
         is_small = self._prepared.unit.size <= _MOST_ENTRIES_WITH_GAPS
         if algorithm in ("omp", "ormp") and (self._starts_with_gram if is_whole else is_small):
-            usable = [name for name in names if self._precision(name).search.can_have_gram]
+            usable = [name for name in names if self._can_have_gram(name)]
             tiers = [*(_Tier(name, True) for name in usable[: 2 if is_whole else 1]), *tiers]
         # A Gram matrix costs as much as a pass for each atom, so the rows may spend that without.
         budget = self._atoms.shape[0] * X.shape[0] / max(self._n_rows or 0, X.shape[0])
@@ -121,7 +152,7 @@ class ExactSolver:
         problem = self._problem(name, has_gram or projects, workers.alone())
         signals = signals if len(problem.gram) else signals.dense()
         signals = signals._replace(X=signals.X.astype(precision.dtype, copy=False))
-        may_get_gram = not has_gram and signals.observed is None and precision.search.can_have_gram
+        may_get_gram = not has_gram and signals.observed is None and self._can_have_gram(name)
         task = self._settings, precision, problem, signals, codes
         if projects:
             status = run_projection(*task)
@@ -138,7 +169,10 @@ class ExactSolver:
 
         if len(rows := np.flatnonzero(status == state.NEEDS_CARE)):
             is_few = len(rows) * _FEWEST_PASSES < budget and not sp.issparse(signals.X)
-            if is_few and tiers[1].precision != name and not self._is_gram_cheap:
+            is_dear = is_few and not self._is_gram_cheap
+            if tiers[1].precision != name and (
+                is_dear or not self._can_have_gram(tiers[1].precision)
+            ):
                 # They may not be worth a Gram matrix in another precision.
                 solve_again(rows, [tier for tier in tiers[1:] if not tier.projects], False)
             else:

@@ -8,7 +8,7 @@ from skdropml._coding.kernels.state import Problem
 from skdropml._coding.settings import Settings
 from skdropml._coding.signals import Signals
 from skdropml._coding.solvers.active_set import start_chunk
-from skdropml._coding.solvers.prepared import Precision
+from skdropml._coding.solvers.precision import Precision
 from skdropml._common.compile.simd import aligned_empty, whole_lines
 
 _MOST_STEPS = 96  # Beyond them the support's directions fall out of the cache.
@@ -41,6 +41,7 @@ def run_projection(
         gaps = Gaps(
             energies=search.observed_energies(chunk.observed[:, :n_features]),
             min_seen=signals.min_seen().astype(float),
+            atoms=search.padded,
             transposed=search.transposed,
             features=np.empty(n_features, np.uint32),
             entries=np.empty(n_features, search.dtype),

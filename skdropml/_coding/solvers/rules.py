@@ -7,7 +7,7 @@ from skdropml._coding.kernels.lasso import Lasso
 from skdropml._coding.kernels.state import Chunk, Problem
 from skdropml._coding.settings import PURSUITS, Settings
 from skdropml._coding.signals import Signals
-from skdropml._coding.solvers.prepared import Precision
+from skdropml._coding.solvers.precision import Precision
 from skdropml._common.arrays import read_only
 from skdropml._common.compile.simd import aligned_empty, whole_tiles
 

@@ -38,14 +38,15 @@ def accumulate(
     sizes: np.ndarray,
     atoms: np.ndarray,
     coefs: np.ndarray,
-    X: np.ndarray,
     weight: float,
     start: int,
     stop: int,
     A: np.ndarray,
     B: np.ndarray,
+    X: np.ndarray | None,
+    csr: tuple[np.ndarray, np.ndarray, np.ndarray] | None,
 ) -> None:
-    """Add weight·hᵀh and weight·hᵀx, for the atoms from ``start`` to ``stop``."""
+    """Add weight·hᵀh and weight·hᵀx, for the atoms from ``start`` to ``stop``, of dense or CSR rows."""
     for row in range(sizes.shape[0]):
         for i in range(sizes[row]):
             atom = atoms[row, i]
@@ -53,5 +54,10 @@ def accumulate(
                 scaled = B.dtype.type(weight * coefs[row, i])
                 for other in range(sizes[row]):
                     A[atom, atoms[row, other]] += scaled * coefs[row, other]
-                for feature in range(X.shape[1]):
-                    B[atom, feature] += scaled * X[row, feature]
+                if X is not None:
+                    for feature in range(X.shape[1]):
+                        B[atom, feature] += scaled * X[row, feature]
+                if csr is not None:
+                    values, features, pointers = csr
+                    for entry in range(pointers[row], pointers[row + 1]):
+                        B[atom, features[entry]] += scaled * values[entry]

@@ -2,8 +2,24 @@
 
 import numpy as np
 
-from skdropml._coding.kernels.products import subtract_rows
-from skdropml._common.compile.jit import kernel
+from skdropml._coding.kernels.products import dot, subtract_rows
+from skdropml._common.compile.jit import kernel, subroutine
+
+
+@subroutine
+def _move(atom: np.ndarray, pull: np.ndarray, curvature: float, floor: float) -> None:
+    """Move an atom to its optimum, with no entry below ``floor``. Leave its change in ``pull``."""
+    rate = pull.dtype.type(1.0 / curvature)
+    for feature in range(atom.shape[0]):
+        value = atom[feature] + rate * pull[feature]
+        pull[feature] = value if value > floor else floor
+    energy = dot(pull[: atom.shape[0]], pull)
+    is_usable = 0.0 < energy < np.inf
+    scale = pull.dtype.type(1.0 / np.sqrt(energy))
+    for feature in range(atom.shape[0]):
+        new = scale * pull[feature] if is_usable else atom[feature]
+        pull[feature] = new - atom[feature]
+        atom[feature] = new
 
 
 @kernel
@@ -13,20 +29,38 @@ def sweep_block(
     """Update a block of atoms one after another, and leave their changes in ``pulls``.
 
     ``pulls`` comes in as B - A·D, padded to whole tiles, and ``A`` is the block's own square.
-    Entries of the atoms stay above ``floor``.
     """
     for j in range(atoms.shape[0]):
-        target = pulls[j]
-        subtract_rows(target, pulls, order, A[j], j, target)
-        rate = atoms.dtype.type(1.0 / A[j, j])
-        energy = 0.0
-        for feature in range(atoms.shape[1]):
-            value = atoms[j, feature] + rate * target[feature]
-            target[feature] = value if value > floor else floor
-            energy += np.float64(target[feature]) ** 2
-        is_usable = 0.0 < energy < np.inf
-        scale = atoms.dtype.type(1.0 / np.sqrt(energy))
-        for feature in range(atoms.shape[1]):
-            new = scale * target[feature] if is_usable else atoms[j, feature]
-            target[feature] = new - atoms[j, feature]
-            atoms[j, feature] = new
+        subtract_rows(pulls[j], pulls, order, A[j], j, pulls[j])
+        _move(atoms[j], pulls[j], A[j, j], floor)
+
+
+@kernel
+def sweep_rows(
+    codes: tuple[np.ndarray, np.ndarray, np.ndarray],
+    excess: np.ndarray,
+    curvatures: np.ndarray,
+    floor: float,
+    pull: np.ndarray,
+    dictionary: np.ndarray,
+) -> None:
+    """Update each atom from the rows that use it, and keep their residuals up to date.
+
+    The codes are in CSC format, and ``excess`` is hD - x. This is the sweep of approximate K-SVD
+    (Rubinstein, Zibulevsky and Elad, 2008), with the codes held fixed.
+    """
+    coefs, rows, pointers = codes
+    for atom in range(dictionary.shape[0]):
+        if pointers[atom] == pointers[atom + 1]:
+            continue
+        for feature in range(pull.shape[0]):
+            pull[feature] = 0
+        for entry in range(pointers[atom], pointers[atom + 1]):
+            coef, row = coefs[entry], excess[rows[entry]]
+            for feature in range(pull.shape[0]):
+                pull[feature] -= coef * row[feature]
+        _move(dictionary[atom], pull, curvatures[atom], floor)
+        for entry in range(pointers[atom], pointers[atom + 1]):
+            coef, row = coefs[entry], excess[rows[entry]]
+            for feature in range(pull.shape[0]):
+                row[feature] += coef * pull[feature]

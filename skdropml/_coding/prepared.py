@@ -1,32 +1,18 @@
 """The forms of a dictionary that the kernels work on. Each is made when it is first needed."""
 
-from typing import NamedTuple
-
 import numpy as np
 import scipy.sparse as sp
 
-from skdropml._coding.atoms import Atoms
-from skdropml._coding.kernels.state import Exact, Problem
-from skdropml._coding.settings import Settings
-from skdropml._coding.signals import Signals
-from skdropml._common.arrays import Rows, read_only
+from skdropml._common.arrays import Rows
 from skdropml._common.batches import slices_of
 from skdropml._common.compile.simd import (
     LINE_BYTES,
     aligned_empty,
     padded,
-    whole_lines,
     whole_tiles,
 )
 from skdropml._common.lazy import lazy
 from skdropml._common.parallel.threads import WORK_PER_THREAD, Workers
-
-MAX_GRAM_BYTES = 2**28
-# Smaller pivots are not trusted, by the bytes of a float.
-_MIN_PIVOTS = {4: 1e-4, 8: 1e-9}
-# Rows that need care get this L2 penalty, which is below what their optimality conditions show. It
-# keeps coefficients small enough to survive rounding, to float32 too.
-_RIDGE = 6e-14
 
 
 class _Gram:
@@ -36,8 +22,13 @@ class _Gram:
         self._unit, self._source, (n_atoms, n_features) = unit, source, unit.shape
         self._matrix = aligned_empty((n_atoms, stride), unit.dtype)
         is_small = n_atoms**2 * n_features < 4 * WORK_PER_THREAD
-        self._blocks = slices_of(n_atoms, n_atoms if is_small else max(128, n_atoms // 16))[::-1]
-        self._unclaimed, self._undone = iter(range(len(self._blocks))), set(range(len(self._blocks)))
+        self._blocks = slices_of(
+            n_atoms, n_atoms if is_small else min(max(128, n_atoms // 16), 512)
+        )[::-1]
+        self._unclaimed, self._undone = (
+            iter(range(len(self._blocks))),
+            set(range(len(self._blocks))),
+        )
 
     def completed(self, workers: Workers) -> np.ndarray:
         """Get the matrix."""
@@ -69,9 +60,9 @@ class Prepared:
         self.width = whole_tiles(len(unit), unit.dtype)
         # The extra line keeps the entries of a column out of each other's cache sets.
         self.stride = self.width + LINE_BYTES // unit.itemsize
-        self.can_have_gram = len(unit) ** 2 * unit.itemsize <= MAX_GRAM_BYTES
+        self.gram_bytes = len(unit) ** 2 * unit.itemsize
         # Then reading the Gram matrix beats going over the features of a support again.
-        self.is_wide = self.can_have_gram and len(unit) <= 2 * unit.shape[1]
+        self.is_wide = len(unit) <= min(2 * unit.shape[1], 4096)
 
     @lazy
     def single(self) -> "Prepared":
@@ -104,8 +95,8 @@ class Prepared:
         return _Gram(self.unit, self.stride, source._gram if source and source.is_wide else None)
 
     def gram(self, workers: Workers) -> np.ndarray:
-        """Get the Gram matrix, or one with no rows if it would be too large."""
-        return self._gram.completed(workers) if self.can_have_gram else np.empty((0, 0), self.dtype)
+        """Get the Gram matrix, with zeros after its columns."""
+        return self._gram.completed(workers)
 
     def correlate(self, X: Rows, out: np.ndarray | None = None) -> np.ndarray:
         """Multiply rows with the atoms, into a padded array."""
@@ -117,49 +108,3 @@ class Prepared:
             np.matmul(X, self.unit.T, out=out[:, :n_atoms])
         out[:, n_atoms:] = 0
         return out
-
-
-class Precision(NamedTuple):
-    """How exactly rows are solved."""
-
-    atoms: Atoms
-    search: Prepared  # in which supports are sought
-    exact: Prepared | None = None  # in which they are then fitted, if that is another
-    is_careful: bool = False
-
-    @property
-    def dtype(self) -> np.dtype:
-        """The precision of the results."""
-        return (self.exact or self.search).dtype
-
-    def problem(self, settings: Settings, has_gram: bool, workers: Workers) -> Problem:
-        """Describe the problem to the kernels."""
-        search, (n_atoms, n_features) = self.search, self.atoms.shape
-        gram = search.gram(workers) if has_gram else np.empty((0, 0), search.dtype)
-        return Problem(
-            atoms=search.padded,
-            gram=gram,
-            l2=self.atoms.l2_weights(settings.penalty.l2) + self.is_careful * _RIDGE,
-            positive=settings.penalty.positive,
-            max_size=n_atoms if settings.penalty.l2 else min(n_atoms, n_features),
-            max_iter=settings.max_iter,
-            epsilon=_RIDGE / 2 if self.is_careful else float(np.finfo(search.dtype).eps),
-            min_pivot=0.0 if self.is_careful else _MIN_PIVOTS[search.dtype.itemsize],
-        )
-
-    def exact_rows(self, signals: Signals, problem: Problem, capacity: int) -> Exact | None:
-        """Give the kernels what they need to fit supports of up to ``capacity`` atoms exactly."""
-        if self.exact is None:
-            return None
-        has_gram = len(problem.gram) and self.exact.is_wide and signals.observed is None
-        capacity = whole_lines(capacity)
-        return Exact(
-            read_only(signals.X),
-            read_only(self.exact.padded),
-            self.exact.gram(Workers(1)) if has_gram else np.empty((0, 0)),
-            # Rounding errors of a long sum add up like a random walk.
-            problem.epsilon * (1 + self.atoms.shape[1] ** 0.5 / 8),
-            padded(np.zeros((1, 0)), self.exact.padded.shape[1])[0],
-            aligned_empty((capacity, capacity), np.float64),
-            *padded(np.zeros((4, 0)), capacity),
-        )
