@@ -108,7 +108,8 @@ class Encoder:
         largest = min(_HOST_CHUNK // max(n_atoms, n_features), max(512, 8 * worth_a_thread))
         if isinstance(self.solver, FewAtomsSolver):
             largest = max(_HOST_CHUNK // (n_features + 8), 1)
-        largest = max(largest, min(64, 16 * _HOST_CHUNK // n_features))
+        # Each chunk's product packs the atoms anew, which takes as long as some thirty rows do.
+        largest = max(largest, min(512, 8 * _HOST_CHUNK // max(n_atoms, n_features)), 8)
         return rows_per_piece(X.shape[0], max(worth_a_thread, 16), largest)
 
     def encode(self, X: Rows, workers: Workers, *, split_sign: bool, sparse_output: bool) -> Rows:
