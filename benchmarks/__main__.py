@@ -12,7 +12,7 @@ from pathlib import Path
 SUITES = {
     "coding": ["lasso", "pursuit", "masked", "calls"],
     "shapes": ["shapes", "fresh", "penalties", "archetypes"],
-    "dictionary": ["learning", "quality"],
+    "dictionary": ["learning", "factors", "quality"],
     "metric": ["labels", "dropouts", "streams", "text"],
     "tables": ["tables", "few", "embeddings"],
     "triplets": ["triplets"],

@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse as sp
 from joblib import cpu_count
 
 from benchmarks.report import best_time, timed
@@ -26,12 +27,14 @@ def spams_codes(function, X, D, *others, **keywords):
     return seconds, codes.T.toarray()
 
 
-def spams_dictionary(X, n_atoms, alpha, n_batches, positive=False):
+def spams_dictionary(X, n_atoms, alpha, n_batches, function="trainDL", **settings):
     import spams
 
-    settings = {"K": n_atoms, "lambda1": alpha, "iter": n_batches, "batchsize": 512}
-    settings |= {"posAlpha": positive, "posD": positive, "numThreads": THREADS, "verbose": False}
-    seconds, D = timed(spams.trainDL, np.asfortranarray(X.T), **settings)
+    settings |= {"K": n_atoms, "iter": n_batches, "batchsize": 512, "numThreads": THREADS}
+    settings |= {"lambda1": alpha} if alpha else {}
+    settings |= {"verbose": False} if function == "trainDL" else {}
+    columns = sp.csc_matrix(X.T) if sp.issparse(X) else np.asfortranarray(X.T)
+    seconds, D = timed(getattr(spams, function), columns, **settings)
     return seconds, D.T
 
 

@@ -21,6 +21,7 @@ from skdropml._coding.estimator import SparseCoder
 from skdropml._coding.kernels.windows import add_patches, add_weights, cut_patches
 from skdropml._common.arrays import float_dtype, read_only, to_numpy
 from skdropml._common.batches import slices_of
+from skdropml._common.estimator import draw_seed
 from skdropml._common.sklearn_private import StrOptions, validate_params
 from skdropml._common.validation import COUNT, NON_NEGATIVE, require_finite
 from skdropml._dictionary.estimator import OnlineDictionaryLearner
@@ -154,10 +155,7 @@ def sample_patches(
     array = _channels_last(array, channel_axis)
     shape, n_channels = _check_shape(patch_shape, array), array.shape[-1]
     windows = np.lib.stride_tricks.sliding_window_view(array, (*shape, n_channels))
-    grid, rng = (
-        windows.shape[: array.ndim],
-        np.random.default_rng(check_random_state(random_state).randint(2**31)),
-    )
+    grid, rng = windows.shape[: array.ndim], np.random.default_rng(draw_seed(random_state))
     chosen = rng.choice(math.prod(grid), n_patches, replace=n_patches > math.prod(grid))
     raw = np.ascontiguousarray(windows[np.unravel_index(chosen, grid)], float_dtype(array))
     require_finite(raw, "array", None)

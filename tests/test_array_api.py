@@ -137,6 +137,13 @@ def test_a_model_follows_move_estimator_to(estimator, move):
     assert_allclose(back(moved.transform(rows), rows), model.transform(X), atol=5e-3)
 
 
+def test_jax_is_refused_by_name():
+    rows = pytest.importorskip("jax.numpy").asarray(X)
+    with config_context(array_api_dispatch=True), pytest.raises(TypeError, match="JAX"):
+        SparseCoder().fit_transform(rows)
+    assert_allclose(SparseCoder().fit_transform(rows), SparseCoder().fit_transform(X), atol=1e-5)
+
+
 def test_bfloat16_in_torch_gives_float32():
     torch = pytest.importorskip("torch")
     rows = torch.asarray(X.copy()).bfloat16()
@@ -174,3 +181,29 @@ def test_weights_and_groups_run_and_bounds_are_refused_by_name(options, move):
     assert_allclose(found, sparse_encode(X, D, alpha=0.3, **options), atol=2e-3)
     with pytest.raises(ValueError, match="sum_to_one runs only"):
         sparse_encode(move(X), D, sum_to_one=True)
+
+
+@pytest.mark.parametrize(
+    ("learner", "most"),
+    [
+        (OnlineDictionaryLearner(64), 8),
+        (OnlineDictionaryLearner(64, n_nonzero_coefs=3), 6),
+        (DropoutMetricLearner(dropout="l1", dropout_rate=0.001), 6),
+    ],
+    ids=["lasso", "pursuit", "metric"],
+)
+def test_a_step_in_torch_makes_few_transfers(learner, most, rng):
+    torch, transfers = pytest.importorskip("torch"), []
+
+    class Counting(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            is_upload = function.__name__ == "asarray" and not torch.is_tensor(args[0])
+            transfers.append(is_upload or function.__name__ in ("cpu", "__float__", "__bool__"))
+            return function(*args, **(kwargs or {}))
+
+    rows = torch.asarray(rng.normal(size=(5120, 32))).float()
+    with config_context(array_api_dispatch=True), Counting():
+        fitted = (
+            clone(learner).set_params(max_iter=6, random_state=0).fit(rows, np.arange(5120) % 2)
+        )
+    assert 1 <= sum(transfers) / fitted.n_steps_ <= most

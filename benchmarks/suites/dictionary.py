@@ -1,10 +1,13 @@
 """Dictionary learning: the time to SPAMS's held-out objective, and the quality of the atoms."""
 
+import functools
 import itertools
 import time
 
 import numpy as np
-from sklearn.decomposition import MiniBatchDictionaryLearning
+from sklearn.decomposition import MiniBatchDictionaryLearning, MiniBatchSparsePCA
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.preprocessing import normalize
 
 from benchmarks import datasets, peers
 from benchmarks.judges import dictionary_objective, squared_error
@@ -18,7 +21,7 @@ def _is_checkpoint(step):
     return step % max(step // 16, 1) == 0
 
 
-def _fit_history(X, n_atoms, alpha, seconds):
+def _fit_history(X, n_atoms, alpha, seconds, **settings):
     """List times and dictionaries during one ``fit``, its set-up and its checks included."""
     history = []
 
@@ -28,7 +31,9 @@ def _fit_history(X, n_atoms, alpha, seconds):
         return time.perf_counter() - start > seconds
 
     start = time.perf_counter()
-    OnlineDictionaryLearner(n_atoms, alpha=alpha, callback=record, random_state=0).fit(X)
+    OnlineDictionaryLearner(n_atoms, alpha=alpha, callback=record, random_state=0, **settings).fit(
+        X
+    )
     return history
 
 
@@ -74,6 +79,63 @@ def learning(options):
             row(name, count, elapsed, f"{target:.5f}", *ratios)
     if options.plot:
         _plot(dict(list(plots.items())[:3]), options.plot)
+
+
+def _race(title, X, test, peer, alpha, **settings):
+    """Time a fit until it has a peer's held-out objective."""
+    seconds, atoms = peer
+    judge = functools.partial(
+        dictionary_objective, test, alpha=alpha, positive="positive_code" in settings
+    )
+    target = judge(atoms)
+    _fit_history(X, len(atoms), alpha, 0, **settings)  # the warm-up
+    for elapsed, ours in _fit_history(X, len(atoms), alpha, seconds, **settings):
+        if (reached := judge(ours)) <= target:
+            return row(title, "{1} × {0}".format(*atoms.shape), seconds, seconds / elapsed)
+    return row(
+        title, "{1} × {0}".format(*atoms.shape), seconds, f"{reached / target - 1:.2%} short"
+    )
+
+
+def factors(options):
+    """Race the learning calls of doc/migration.md, on other data than patches."""
+    header("peer", "features × atoms", "peer, s", "× peer, to its objective")
+    both = {"positive_code": True, "positive_dict": True}
+    X, _, test, _ = datasets.load("news20", options.data)
+    weighting = TfidfTransformer().fit(X)
+    X, test = weighting.transform(X), weighting.transform(test[::8]).toarray()
+    for n_atoms in 20, 200:
+        peer = peers.spams_dictionary(
+            X, n_atoms, 0.02, len(X.indptr) // 512, posAlpha=True, posD=True
+        )
+        _race("trainDL, positive, a pass over news20", X, test, peer, 0.02, max_iter=5, **both)
+    test, X = np.split(datasets.signals("mnist", options.data), [1000])
+    for function, alpha in ("nnsc", 0.05), ("nmf", 0):
+        peer = peers.spams_dictionary(X, 50, alpha, 100, function)
+        _race(f"{function}, mnist", X, test, peer, alpha, **both)
+    X, test = X - X.mean(axis=0), test - X.mean(axis=0)
+    peer = peers.spams_dictionary(X, 100, 0.05, 100, modeD=1, gamma1=0.3)
+    count = np.count_nonzero(peer[1]) // 100
+    _race(
+        f"trainDL, {count} entries an atom, mnist",
+        X,
+        test,
+        (peer[0], normalize(peer[1])),
+        0.05,
+        atom_n_nonzero=count,
+    )
+    seconds, pca = timed(MiniBatchSparsePCA(30, alpha=0.2, random_state=0).fit, X[:5000])
+    count = np.count_nonzero(pca.components_) // 30
+    peer = seconds, pca.components_
+    _race(
+        f"MiniBatchSparsePCA, {count} entries an atom, mnist",
+        X[:5000],
+        test,
+        peer,
+        0,
+        max_iter=20,
+        atom_n_nonzero=count,
+    )
 
 
 def _plot(plots, path):
@@ -135,7 +197,7 @@ def _spectra(X):
     for n_atoms, alpha in (4, 0.01), (16, 0.01), (16, 0.1):
         settings = {"positive_code": True, "positive_dict": True, "random_state": 0}
         ours = OnlineDictionaryLearner(n_atoms, alpha=alpha, **settings).fit(X).components_
-        both = ours, peers.spams_dictionary(X, n_atoms, alpha, 400, positive=True)[1]
+        both = ours, peers.spams_dictionary(X, n_atoms, alpha, 400, posAlpha=True, posD=True)[1]
         errors = [
             squared_error(X, D, sparse_encode(X, D, alpha=alpha, positive=True)) for D in both
         ]

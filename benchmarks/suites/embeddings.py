@@ -1,8 +1,6 @@
 """Thousands of atoms, on embeddings and on planted data, beside sparse autoencoders."""
 
-import itertools
 import tempfile
-import time
 import tracemalloc
 from pathlib import Path
 

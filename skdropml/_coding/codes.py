@@ -34,7 +34,7 @@ class DenseCodes:
         is_used = self.values != 0
         sizes = np.count_nonzero(is_used, axis=1)
         codes = ListCodes.empty(n_rows, sizes.max() + 1, n_atoms, self.values.dtype)
-        codes.sizes[:] = sizes
+        codes.sizes[:], codes.n_unconverged = sizes, self.n_unconverged
         codes.atoms[codes.is_filled()] = np.nonzero(is_used)[1]
         codes.coefs[codes.is_filled()] = self.values[is_used]
         return codes
@@ -56,6 +56,11 @@ class ListCodes:
         """Make codes of zeros, with room for ``width`` atoms a row."""
         atoms, coefs = np.empty((n_rows, width), np.uint32), np.empty((n_rows, width))
         return cls(np.zeros(n_rows, np.int64), atoms, coefs, n_atoms, dtype)
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether so many entries are in use that products are faster with the dense matrix."""
+        return 8 * int(self.sizes.sum()) > len(self.sizes) * self.n_atoms
 
     def is_filled(self) -> tuple[np.ndarray, ...]:
         """Index the entries of ``atoms`` and ``coefs`` that are in use."""

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
+import numpy as np
 import scipy.sparse as sp
 from sklearn import get_config
 from sklearn.exceptions import ConvergenceWarning
@@ -93,6 +94,13 @@ class Encoder:
         workers = workers if is_on_host(X) else workers.alone()
         return workers.map(lambda rows: function(rows, as_floats(take_rows(X, rows))), chunks)
 
+    def row_length(self, X: Rows) -> int:
+        """Tell how many entries a row takes while it is coded."""
+        is_sparse = isinstance(self.solver, ExactSolver) and self.solver.keeps_sparse(X)
+        if is_sparse and not (self.settings.allow_missing and np.isnan(X.data).any()):
+            return X.nnz // X.shape[0] + 1
+        return X.shape[1]
+
     def _chunk_size(self, X: Rows) -> int:
         n_atoms, n_features = self.atoms.shape
         if not is_on_host(X):
@@ -101,11 +109,9 @@ class Encoder:
             return rows_per_product(X.shape[0], n_features, n_atoms)
         if self.settings.algorithm in PROXIMAL:
             return max(_HOST_CHUNK // (16 * max(n_atoms, n_features)), 64)  # to stay in the cache
-        is_sparse = isinstance(self.solver, ExactSolver) and self.solver.keeps_sparse(X)
-        if is_sparse and not self.settings.allow_missing:
-            n_features = X.nnz // X.shape[0] + 1
-        worth_a_thread = 4 * WORK_PER_THREAD // ((n_atoms + 64) * (n_features + 256))
-        largest = min(_HOST_CHUNK // max(n_atoms, n_features), max(512, 8 * worth_a_thread))
+        n_features = self.row_length(X)
+        worth_a_thread = 3 * WORK_PER_THREAD // ((n_atoms + 64) * (n_features + 256))
+        largest = min(_HOST_CHUNK // max(n_atoms, n_features), max(512, 12 * worth_a_thread))
         if isinstance(self.solver, FewAtomsSolver):
             largest = max(_HOST_CHUNK // (n_features + 8), 1)
         # Each chunk's product packs the atoms anew, which takes as long as some thirty rows do.

@@ -80,6 +80,10 @@ class Prepared:
         return padded(self.unit.T, self.stride)
 
     @lazy
+    def _columns(self) -> np.ndarray:
+        return np.ascontiguousarray(self.unit.T)
+
+    @lazy
     def _squares(self) -> np.ndarray:
         return np.square(self.transposed[:, : self.width])
 
@@ -103,7 +107,7 @@ class Prepared:
         n_atoms, X = len(self.unit), X.astype(self.dtype, copy=False)
         out = aligned_empty((X.shape[0], self.width), self.dtype) if out is None else out
         if sp.issparse(X):
-            out[:, :n_atoms] = (X @ self.transposed)[:, :n_atoms]
+            out[:, :n_atoms] = X @ self._columns
         else:
             np.matmul(X, self.unit.T, out=out[:, :n_atoms])
         out[:, n_atoms:] = 0

@@ -84,7 +84,9 @@ def choose_algorithm(given: set[str], usual: str = "omp") -> str:
 
 
 def _check_weights(weights: Any, n_atoms: int, n_rows: int | None) -> np.ndarray:
-    weights = to_numpy(weights).astype(float)
+    weights = np.array(
+        to_numpy(weights), float, copy=None if n_rows else True
+    )  # A coder keeps them.
     if weights.shape not in ((n_atoms,), (n_rows, n_atoms)):
         per_row = "" if n_rows is None else f" or ({n_rows}, {n_atoms})"
         raise ValueError(

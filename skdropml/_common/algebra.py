@@ -22,7 +22,7 @@ def row_sums(matrix: Array) -> Array:
 
 def at_least(array: Array, floor: float) -> Array:
     """Raise the entries below ``floor`` to it."""
-    if isinstance(array, np.ndarray):
+    if isinstance(array, np.ndarray | np.generic):
         return array.clip(floor, np.inf)  # NumPy vectorises this, and not a maximum with a scalar.
     if array_api_compat.is_torch_array(array):
         return array.clamp(min=floor)
@@ -76,9 +76,20 @@ def column_quantiles(matrix: np.ndarray, *levels: float) -> np.ndarray:
     return below / 2 + above / 2
 
 
-def largest_eigenvalue(symmetric: Array) -> float:
-    """Compute the spectral norm of a positive semidefinite matrix."""
-    return float(np.linalg.eigvalsh(to_numpy(symmetric))[-1])  # Not every GPU can do this.
+def largest_eigenvalue(symmetric: Array) -> Array:
+    """Compute the spectral norm of a positive semidefinite matrix.
+
+    Not every GPU has an eigensolver, so there it is a bound from above, by repeated squaring.
+    """
+    xp = namespace(symmetric)
+    if xp is np:
+        return np.linalg.eigvalsh(symmetric)[-1]
+    bound = 1.0
+    for squaring in range(8):
+        size = at_least(xp.sqrt(squared_norm(symmetric)), 1e-30)
+        bound, symmetric = bound * size ** (0.5**squaring), symmetric / size
+        symmetric = symmetric @ symmetric
+    return bound
 
 
 def squared_norm(array: Array) -> Array:
@@ -92,9 +103,9 @@ def squared_norms(arrays: list[Array]) -> list[float]:
     return to_numpy(namespace(arrays[0]).stack(list(map(squared_norm, arrays)))).tolist()
 
 
-def product_precision(like: Array) -> float:
+def product_precision(like: Array) -> Array:
     """Measure the relative error of matrix products on a device. With TF32 it is about 1e-3."""
     xp, dtype, where = namespace(like), like.dtype, device(like)
     matrix = xp.reshape(xp.sqrt(xp.linspace(1, 3, 64**2, dtype=dtype, device=where)), (64, 64))
     errors = matrix @ xp.eye(64, dtype=dtype, device=where) - matrix
-    return max(float(xp.finfo(dtype).eps), float(xp.max(xp.abs(errors))))
+    return at_least(xp.max(xp.abs(errors)), float(xp.finfo(dtype).eps))

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from skdropml._coding.atoms import Atoms
 from skdropml._coding.codes import Codes
 from skdropml._coding.encoder import Encoder
+from skdropml._coding.signals import Signals
 from skdropml._coding.solvers.exact import MAX_GRAM_BYTES
 from skdropml._common.algebra import row_dots
 from skdropml._common.arrays import (
@@ -45,33 +46,49 @@ def _explained(atoms: Atoms, X: Rows, codes: np.ndarray) -> np.ndarray:
 
 def code_chunk(encoder: Encoder, X: Rows, workers: Workers) -> CodedChunk:
     """Code a chunk of floats. Sparse rows with no gaps stay sparse."""
-    xp, dictionary, penalty = namespace(X), encoder.atoms.unscaled, encoder.settings.penalty
+    dictionary = encoder.atoms.unscaled
     X = X.astype(dictionary.dtype) if sp.issparse(X) else move_to(X, dictionary, dictionary.dtype)
     signals = encoder.signals(X)
-    X, codes = signals.X, encoder.solver.solve(signals, workers)
-    if is_on_host(X):
-        codes = lists = codes.to_lists()
-        n_uses, parts = np.zeros(len(dictionary)), (lists.sizes, lists.atoms, lists.coefs)
-        l1, l2 = measure_codes(*parts, n_uses)
-        cost = (
-            penalty.alpha * l1 + penalty.l2 * l2 / 2
-            if penalty.is_plain
-            else penalty.total(lists.to_dense())
-        )
-        if sp.issparse(X) and encoder.atoms.prepared.gram_bytes <= MAX_GRAM_BYTES:
-            errors = (signals.norms**2 - _explained(encoder.atoms, X, lists.to_dense())).clip(0)
-            return CodedChunk(X, codes, None, errors, float(errors.sum() / 2 + cost), n_uses)
-        X = signals.dense().X
-        fit = np.empty_like(X)
-        reconstruct(*parts, read_only(dictionary), fit)
-    else:
-        H = codes.to_dense()
-        fit, cost = H @ dictionary, penalty.total(H)
-        n_uses = to_numpy(xp.sum(xp.astype(H != 0, H.dtype), axis=0))
+    codes = encoder.solver.solve(signals, workers)
+    return (_measure_on_host if is_on_host(X) else _measure_on_device)(encoder, signals, codes)
+
+
+def _compare(signals: Signals, fit: Array) -> tuple[Array, Array]:
+    """Fill the rows' gaps from their reconstructions, and turn those into the excess."""
+    X = signals.X
     if signals.observed is not None:
-        X = xp.where(signals.observed > 0, X, fit)
+        X = namespace(X).where(signals.observed > 0, X, fit)
     fit -= X
-    errors = to_numpy(row_dots(fit, fit))
+    return X, fit
+
+
+def _measure_on_host(encoder: Encoder, signals: Signals, codes: Codes) -> CodedChunk:
+    atoms, penalty, lists = encoder.atoms, encoder.settings.penalty, codes.to_lists()
+    n_uses, parts = np.zeros(atoms.shape[0]), (lists.sizes, lists.atoms, lists.coefs)
+    l1, l2 = measure_codes(*parts, n_uses)
+    cost = penalty.alpha * l1 + penalty.l2 * l2 / 2
+    if not penalty.is_plain:
+        cost = penalty.total(lists.to_dense())
+    if sp.issparse(signals.X) and atoms.prepared.gram_bytes <= MAX_GRAM_BYTES:
+        X, excess = signals.X, None
+        errors = (signals.norms**2 - _explained(atoms, X, lists.to_dense())).clip(0)
+    else:
+        signals = signals.dense()
+        if lists.is_crowded:
+            fit = lists.to_dense() @ atoms.unscaled
+        else:
+            reconstruct(*parts, read_only(atoms.unscaled), fit := np.empty_like(signals.X))
+        X, excess = _compare(signals, fit)
+        errors = row_dots(excess, excess)
+    return CodedChunk(X, lists, excess, errors, float(errors.sum(dtype=float) / 2 + cost), n_uses)
+
+
+def _measure_on_device(encoder: Encoder, signals: Signals, codes: Codes) -> CodedChunk:
+    xp, H = namespace(signals.X), codes.to_dense()
+    X, excess = _compare(signals, H @ encoder.atoms.unscaled)
+    cost = xp.reshape(encoder.settings.penalty.total(H), (1,))
+    figures = [cost, row_dots(excess, excess), xp.sum(xp.astype(H != 0, H.dtype), axis=0)]
+    cost, errors, n_uses = np.split(to_numpy(xp.concat(figures)), [1, 1 + H.shape[0]])  # one wait
     return CodedChunk(
-        X, codes, fit, errors, float(errors.sum(dtype=float) / 2 + float(cost)), n_uses
+        X, codes, excess, errors, float(errors.sum(dtype=float) / 2 + cost[0]), n_uses
     )

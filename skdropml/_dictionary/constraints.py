@@ -1,20 +1,14 @@
-"""The sets that atoms are kept in. To add one, subclass AtomConstraint; see choose_constraint."""
+"""The sets that atoms are kept in. To add one, subclass AtomConstraint."""
 
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
-from skdropml._coding.atoms import Atoms
-from skdropml._coding.encoder import Encoder
-from skdropml._coding.penalties import Penalty
-from skdropml._coding.settings import Settings
 from skdropml._common.algebra import at_least, unit_rows
 from skdropml._common.arrays import Array, namespace
-from skdropml._common.parallel.threads import Workers
+from skdropml._dictionary.spread import Ball, Spread
 from skdropml._dictionary.statistics import Statistics
-
-_ROWS_PER_ARCHETYPE = 8
 
 
 class AtomConstraint:
@@ -23,7 +17,9 @@ class AtomConstraint:
     # The least entry of an atom, if that is all there is to the constraint. The compiled sweep can
     # then apply it. With None, atoms move through `project`.
     floor: ClassVar[float | None] = float("-inf")
-    is_unit: ClassVar[bool] = True
+    can_swap: ClassVar[bool] = True  # An atom's worth can be told from its coefficients.
+    n_spare_rows: ClassVar[int] = 8  # that are offered for the first atoms
+    n_guiding_rows: ClassVar[int] = 0  # of each batch, which `for_step` needs
     relaxation: ClassVar[float] = 1.0  # lengthens the steps through `project`; below 2
 
     def restrict(self, targets: Array) -> Array:
@@ -34,6 +30,14 @@ class AtomConstraint:
         """Find the nearest atom to each row, and tell which rows have one."""
         atoms, norms = unit_rows(self.restrict(targets))
         return atoms, norms > 0
+
+    def first_atoms(self, offered: np.ndarray, count: int, ball: Ball) -> tuple[np.ndarray, int]:
+        """Pick up to ``count`` atoms. Return them, and how many are more than stand-ins."""
+        return offered[:count], len(offered[:count])
+
+    def typical_square(self, spread: Spread) -> float:
+        """Estimate the sum of a row's squared coefficients."""
+        return spread.typical_norm**2
 
     def for_step(self, dictionary: Array, sums: Statistics, rows: np.ndarray) -> "AtomConstraint":
         """Get the set that the atoms may move in, after a batch with these rows."""
@@ -74,46 +78,3 @@ class FewEntries(AtomConstraint):
         each = np.arange(len(targets))[:, None]
         kept[each, largest] = targets[each, largest]
         return kept
-
-
-@dataclass
-class MixturesOfRows(AtomConstraint):
-    """Archetypes (Cutler and Breiman, 1994).
-
-    A step keeps them in the hull of the present atoms and of the rows that lie furthest in the
-    directions in which they are pulled. A target's projection on that hull is itself a code.
-    """
-
-    floor = None
-    is_unit = False
-    relaxation = 1.8
-    hull: Encoder | None = None
-
-    def for_step(self, dictionary: Array, sums: Statistics, rows: np.ndarray) -> "MixturesOfRows":
-        """See :class:`AtomConstraint`."""
-        settings = Settings("lasso", Penalty(positive=True), sum_to_one=True, max_iter=1000)
-        pulls = (sums.B - sums.A @ dictionary) @ rows.T
-        furthest = np.unique(np.argsort(-pulls, axis=1)[:, :_ROWS_PER_ARCHETYPE])
-        corners = Atoms(np.vstack([dictionary, rows[furthest]]), dictionary)
-        return MixturesOfRows(Encoder(corners, settings, Workers(1)))
-
-    def project(self, targets: Array) -> tuple[Array, Array]:
-        """See :class:`AtomConstraint`. Outside a step, targets are rows or mixtures already."""
-        if self.hull is not None:
-            codes = self.hull.solver.solve(self.hull.signals(targets), Workers(1))
-            targets = codes.to_dense() @ self.hull.atoms.unscaled
-        return targets, np.ones(targets.shape[0], bool)
-
-
-def choose_constraint(
-    positive: bool, atom_n_nonzero: int | None, sum_to_one: bool
-) -> AtomConstraint:
-    """Turn the learner's parameters into a constraint."""
-    if sum_to_one and (positive or atom_n_nonzero):
-        name = "positive_dict" if positive else "atom_n_nonzero"
-        raise ValueError(f"sum_to_one cannot be combined with {name}: atoms are mixtures of rows.")
-    if sum_to_one:
-        return MixturesOfRows()
-    if atom_n_nonzero:
-        return FewEntries(int(atom_n_nonzero), positive)
-    return NonNegative() if positive else AtomConstraint()

@@ -39,11 +39,12 @@ from skdropml._common.validation import (
     require_memory,
     validate_rows,
 )
-from skdropml._dictionary.constraints import AtomConstraint, choose_constraint
+from skdropml._dictionary.archetypes import MixturesOfRows
+from skdropml._dictionary.constraints import AtomConstraint, FewEntries, NonNegative
 from skdropml._dictionary.fitting import Run
 from skdropml._dictionary.schedule import Schedule
 from skdropml._dictionary.seeding import initial_state
-from skdropml._dictionary.spread import Spread, largest_norm, require_usable_scale
+from skdropml._dictionary.spread import Ball, Spread, largest_norm, require_usable_scale
 from skdropml._dictionary.state import State
 from skdropml._dictionary.trainer import Trainer
 
@@ -74,9 +75,9 @@ class OnlineDictionaryLearner(BaseCoder):
     dict_update : {"bcd", "gradient"}, default="bcd"
         Block coordinate descent, or a normalised gradient step. Neither has a learning rate.
     batch_size : int, "auto" or None, default="auto"
-        The most rows in a step. ``"auto"`` is 512, or more for archetypes and for thousands of
-        atoms. ``None`` is the batch algorithm: code all rows, update the atoms until they settle,
-        and repeat.
+        The most rows in a step. ``"auto"`` is 512, or more for archetypes, wide CSR rows and
+        thousands of atoms. ``None`` is the batch algorithm: code all rows, update the atoms until
+        they settle, and repeat.
     forgetting : float or "auto", default="auto"
         The share β of the running sums that outlasts a full batch. A fixed β follows a drifting
         stream. ``"auto"`` forgets less and less, and converges.
@@ -345,7 +346,7 @@ class OnlineDictionaryLearner(BaseCoder):
         goes_on = (is_stream or self.warm_start) and hasattr(self, "_state")
         with self._all_or_nothing(), reporting(self) as report:
             X = validate_rows(self, X, reset=not goes_on)
-            constraint = choose_constraint(self.positive_dict, self.atom_n_nonzero, self.sum_to_one)
+            constraint = self._constraint()
             if goes_on:
                 state = self._resumed_state(X, constraint)
             else:
@@ -368,6 +369,18 @@ class OnlineDictionaryLearner(BaseCoder):
                 _warn_if_alpha_is_too_large(X, trainer.settings)
         return self
 
+    def _constraint(self) -> AtomConstraint:
+        if self.sum_to_one and (self.positive_dict or self.atom_n_nonzero):
+            name = "positive_dict" if self.positive_dict else "atom_n_nonzero"
+            raise ValueError(
+                f"sum_to_one cannot be combined with {name}: atoms are mixtures of rows."
+            )
+        if self.sum_to_one:
+            return MixturesOfRows()
+        if self.atom_n_nonzero:
+            return FewEntries(int(self.atom_n_nonzero), self.positive_dict)
+        return NonNegative() if self.positive_dict else AtomConstraint()
+
     def _initial_state(self, X: Rows, constraint: AtomConstraint, is_stream: bool) -> State:
         given, n_features = None, X.shape[1]
         n_atoms = n_features if is_stream else min(X.shape)
@@ -380,7 +393,7 @@ class OnlineDictionaryLearner(BaseCoder):
                 )
         n_atoms = int(self.n_components or n_atoms)
         what = f"Learning {n_atoms:,} atoms of {n_features:,} features"
-        require_memory(40 * n_atoms * (n_atoms + 2 * n_features), what, "Lower n_components.")
+        require_memory(80 * n_atoms * n_features, what, "Lower n_components.")
         seed = draw_seed(self.random_state)
         return initial_state(n_atoms, given, X, constraint, seed, Spread.unknown(n_features))
 
@@ -396,7 +409,7 @@ class OnlineDictionaryLearner(BaseCoder):
         edited = np.flatnonzero((atoms != to_numpy(state.mean_dictionary)).any(axis=1))
         if len(edited):
             atoms, is_usable = constraint.project(atoms[edited])
-            state.put_atoms(edited[is_usable], atoms[is_usable], constraint.is_unit)
+            state.put_atoms(edited[is_usable], atoms[is_usable], constraint)
             state.n_seeded = max(state.n_seeded, int(edited[-1]) + 1)
         return state
 
@@ -407,6 +420,7 @@ class OnlineDictionaryLearner(BaseCoder):
             self.batch_size,
             self.forgetting,
             self.shuffle,
+            X,
             state.n_atoms,
             self.sum_to_one and not is_stream,
         )
@@ -417,7 +431,8 @@ class OnlineDictionaryLearner(BaseCoder):
         self.alpha_ = state.spread.auto_alpha() if is_auto else float(self.alpha)
         self.alpha_ *= not self.sum_to_one
         self._transform_settings(shape)  # A conflict should not wait until training is over.
-        ball = state.spread.ball if is_auto and state.spread.ball.radius else None
+        center, radius = state.spread.ball
+        ball = Ball(move_to(center, X), radius) if is_auto and radius else None
         settings = self._fit_settings(shape)
         return Trainer(state, schedule, settings, constraint, self.dict_update, ball, workers)
 

@@ -59,7 +59,7 @@ class Run:
         if (
             not is_given
             and trainer.settings.penalty.is_plain
-            and trainer.constraint.is_unit
+            and trainer.constraint.can_swap
             and self._is_worth_pruning()
         ):
             self._seed_by_pruning(held_out)

@@ -8,6 +8,7 @@ from skdropml._common.algebra import unit_rows
 from skdropml._common.arrays import to_numpy
 from skdropml._common.batches import slices_of
 from skdropml._common.parallel.threads import Workers
+from skdropml._dictionary.constraints import AtomConstraint
 from skdropml._dictionary.state import State, Swap
 
 # An atom is idle if it is worth less than this share of what a usual one is.
@@ -23,8 +24,8 @@ _FEWEST_USES = 4
 _TWIN_COSINE = 0.9
 _CLEAR_GAIN = 0.5  # as a share of the worth of an atom that is not idle
 FEW_ATOMS = 32
-# Beyond so many atoms, a review and its trial cost as much as a step.
-_MANY_ATOMS, _STEPS_PER_DEAR_REVIEW = 1024, 3
+# Beyond so many entries of the dictionary, a review and its trial cost as much as a step.
+_MANY_ENTRIES, _STEPS_PER_DEAR_REVIEW = 2**18, 3
 
 
 def worth_of_atoms(state: State, workers: Workers) -> tuple[np.ndarray, np.ndarray]:
@@ -50,17 +51,19 @@ def worth_of_atoms(state: State, workers: Workers) -> tuple[np.ndarray, np.ndarr
 def count_candidates(state: State, n_rows: int, memory: float) -> int:
     """Tell how many of a batch's worst rows to offer as atoms: none until a review is due."""
     wait = max(_MEMORIES_PER_REVIEW * memory, _TRIAL_ROWS, _SHARE_BETWEEN_REVIEWS * state.n_rows)
-    if state.n_atoms > _MANY_ATOMS:
+    if math.prod(state.dictionary.shape) > _MANY_ENTRIES:
         wait = max(wait, _STEPS_PER_DEAR_REVIEW * n_rows)
     if state.swap or state.n_rows + n_rows - state.last_review < wait:
         return 0
     return math.ceil(_MOST_REPLACED * min(state.n_atoms, 4 * n_rows))
 
 
-def replace_unused(state: State, candidates: np.ndarray, horizon: float, is_unit: bool) -> bool:
+def replace_unused(
+    state: State, candidates: np.ndarray, horizon: float, constraint: AtomConstraint
+) -> bool:
     """Replace the atoms that no remembered row has used, which can do no harm."""
     unused = np.flatnonzero(state.mean_usage * horizon < 0.1)[: len(candidates)]
-    state.put_atoms(unused, candidates[: len(unused)], is_unit)
+    state.put_atoms(unused, candidates[: len(unused)], constraint)
     state.last_review = state.n_rows
     return len(unused) > 0
 
@@ -96,7 +99,9 @@ def _merge_twins(state: State, idle: np.ndarray, neighbors: np.ndarray) -> tuple
     return neighbors[is_twin], unit_rows(merged[is_twin])[0]
 
 
-def judge_swap(state: State, swap: Swap, gain: float, n_rows: int) -> None:
+def judge_swap(
+    state: State, swap: Swap, gain: float, n_rows: int, constraint: AtomConstraint
+) -> None:
     """Add a batch's evidence to a trial, and carry out its verdict once there is enough."""
     state.swap = swap = swap._replace(gain=swap.gain + gain, n_rows=swap.n_rows + n_rows)
     if swap.n_rows < _TRIAL_ROWS:
@@ -104,4 +109,4 @@ def judge_swap(state: State, swap: Swap, gain: float, n_rows: int) -> None:
     state.swap, state.last_review = None, state.n_rows
     state.n_refusals = 0 if swap.gain > 0 else min(state.n_refusals + 1, _MOST_REFUSALS)
     if swap.gain > 0:
-        state.put_atoms(swap.positions, swap.atoms)
+        state.put_atoms(swap.positions, swap.atoms, constraint)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import scipy.sparse as sp
 
 from skdropml._common.arrays import Rows, is_dask
 from skdropml._common.batches import count_rows, shuffled_batches, slices_of, without
@@ -13,6 +14,7 @@ from skdropml._common.blocks import sample_from_blocks
 from skdropml._dictionary.state import State
 
 MANY_ATOMS = 2048
+_MANY_FEATURES, _ENTRIES_PER_FEATURE = 2048, 8
 _FIRST_ROWS_PER_ATOM = 0.75
 _SHORTEST_MEMORY = 320
 _MEMORY_GROWTH = 0.45
@@ -42,13 +44,17 @@ class Schedule:
         batch_size: int | str | None,
         forgetting: float | str,
         shuffle: bool,
+        X: Rows,
         n_atoms: int,
         fits_archetypes: bool,
     ) -> Self:
         """Settle the parameters that are "auto"."""
         if isinstance(batch_size, str):
-            # A step's rows should outweigh its work on the atoms, which grows with their square.
+            # A step's rows should outweigh its Gram matrix.
             batch_size = 512 if n_atoms <= MANY_ATOMS else max(n_atoms, min(2 * n_atoms, 8192))
+            if sp.issparse(X) and X.shape[1] > _MANY_FEATURES:  # and the atoms' length
+                needed = _ENTRIES_PER_FEATURE * X.shape[1] * X.shape[0] // max(X.nnz, 1)
+                batch_size = max(batch_size, min(needed, 4096))
             batch_size = _ARCHETYPE_BATCH if fits_archetypes else batch_size
         if isinstance(forgetting, str):
             return cls(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from skdropml._common.algebra import column_quantiles, row_dots
+from skdropml._common.algebra import at_least, column_quantiles, row_dots
 from skdropml._common.arrays import Array, Rows, as_dense_floats, move_to, namespace, to_numpy
 from skdropml._common.batches import sample_rows, slices_of
 from skdropml._common.blocks import gather_rows
@@ -24,30 +24,31 @@ _CENTER_ROWS = 256
 class Ball(NamedTuple):
     """Where ordinary rows lie."""
 
-    center: np.ndarray
+    center: Array
     radius: float
 
     def shrink_outliers(self, X: Rows) -> Rows:
         """Scale each row that lies k radii out by 1/k, so that it counts as one on the edge."""
+        xp = namespace(X)
         if sp.issparse(X):
             X64 = sp.csr_array((np.nan_to_num(X.data.astype(float)), X.indices, X.indptr), X.shape)
             squares = X64.power(2).sum(axis=1) - 2 * (X64 @ self.center) + self.center @ self.center
+            squares /= self.radius**2
         else:
-            xp, offsets = namespace(X), X - move_to(self.center, X, X.dtype)
+            offsets = X - move_to(self.center, X, X.dtype)
             offsets /= self.radius
             with np.errstate(over="ignore"):
-                squares = to_numpy(row_dots(offsets, offsets))
-                if np.isnan(squares).any():
+                # A device does all the work, since asking whether it must would make the host wait.
+                if xp is not np or np.isnan(squares := row_dots(offsets, offsets)).any():
                     offsets = xp.where(xp.isnan(offsets), xp.zeros_like(offsets), offsets)
-                    squares = to_numpy(row_dots(offsets, offsets))
-            squares = squares.astype(float) * self.radius**2
-        if squares.max() <= self.radius**2:
+                    squares = row_dots(offsets, offsets)
+        if xp is np and squares.max() <= 1:
             return X
         # The floor keeps an infinite entry infinite, so that it is refused as such.
-        factors = (self.radius / np.sqrt(squares.clip(self.radius**2))).clip(1e-37)
+        factors = at_least(1 / xp.sqrt(at_least(squares, 1.0)), 1e-37)
         if sp.issparse(X):
             return sp.csr_array(sp.diags_array(factors.astype(X.dtype)) @ X)
-        return X * move_to(factors[:, None], X, X.dtype)
+        return X * factors[:, None]
 
 
 @record("dictionary.Spread")

@@ -7,6 +7,7 @@ import numpy as np
 
 from skdropml._common.arrays import Array, Rows, move_to, to_numpy
 from skdropml._common.persistence import record
+from skdropml._dictionary.constraints import AtomConstraint
 from skdropml._dictionary.spread import Spread
 from skdropml._dictionary.statistics import Inertia, Sums
 
@@ -82,12 +83,13 @@ class State:
             self.sums = self.sums.scaled(factor)
             self.mean_squares = factor * self.mean_squares
 
-    def put_atoms(self, positions: np.ndarray, atoms: np.ndarray, is_unit: bool = True) -> None:
+    def put_atoms(
+        self, positions: np.ndarray, atoms: np.ndarray, constraint: AtomConstraint
+    ) -> None:
         """Set some atoms, with enough inertia that their first few rows do not carry them off."""
         if not len(positions):
             return
-        # A coefficient of a unit atom has the size of a row, and one of an archetype is a share.
-        inertia = (self.spread.typical_norm**2 if is_unit else 1e-3) / self.n_atoms
+        inertia = constraint.typical_square(self.spread) / self.n_atoms
         self.sums = self.sums.with_new_atoms(self.dictionary, positions, atoms, inertia)
         self.dictionary = with_atoms(self.dictionary, positions, atoms)
         self.mean_dictionary = with_atoms(self.mean_dictionary, positions, atoms)

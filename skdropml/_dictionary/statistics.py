@@ -20,8 +20,18 @@ from skdropml._common.arrays import (
 from skdropml._common.batches import even_slices
 from skdropml._common.parallel.threads import WORK_PER_THREAD, Workers
 from skdropml._common.persistence import record
+from skdropml._common.validation import require_memory
 from skdropml._dictionary.chunks import CodedChunk
 from skdropml._dictionary.kernels.statistics import accumulate
+
+
+def _suits_dense_products(chunk: CodedChunk) -> bool:
+    return not sp.issparse(chunk.X) and chunk.codes.to_lists().is_crowded
+
+
+def _dense_sums(chunk: CodedChunk) -> tuple[Array, Array]:
+    H = chunk.codes.to_dense()
+    return H.T @ H, H.T @ chunk.X
 
 
 @record("dictionary.Statistics")
@@ -71,11 +81,9 @@ class Statistics(NamedTuple):
         self, decay: float, chunks: Sequence[CodedChunk], weight: float, workers: Workers
     ) -> "Statistics":
         """Blend in the sums over some chunks."""
-        if not is_on_host(self.A):
-            xp = namespace(self.A)
-            X = xp.concat([chunk.X for chunk in chunks])
-            H = xp.concat([chunk.codes.to_dense() for chunk in chunks])
-            return self.blend(decay, Statistics(H.T @ H, H.T @ X), weight)
+        if not is_on_host(self.A) or all(map(_suits_dense_products, chunks)):
+            sums = (workers if is_on_host(self.A) else workers.alone()).map(_dense_sums, chunks)
+            return self.blend(decay, Statistics(*map(sum, zip(*sums, strict=True))), weight)
 
         result = Statistics(*map(np.empty_like, self))
         lists = [chunk.codes.to_lists() for chunk in chunks]
@@ -122,6 +130,8 @@ class Inertia:
 
     def in_full(self, dictionary: Array) -> Statistics:
         """See :class:`Statistics`."""
+        what = f"Learning {len(self.A):,} atoms with these settings"
+        require_memory(40 * len(self.A) ** 2, what, "Lower n_components.")
         A = move_to(self.A, dictionary, dictionary.dtype)
         identity = namespace(A).eye(len(self.A), dtype=A.dtype, device=device(A))
         return Statistics(A * identity, A[:, None] * dictionary)

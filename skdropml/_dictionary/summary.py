@@ -17,7 +17,7 @@ from skdropml._dictionary.spread import Ball
 from skdropml._dictionary.statistics import Statistics, Sums
 
 # The rows whose codes are held at one time, however large the batch.
-_ENTRIES_AT_ONCE = 2**23
+_ENTRIES_AT_ONCE = 2**24
 
 
 class Request(NamedTuple):
@@ -74,7 +74,8 @@ def _summarize_here(
     sums, decay = request.sums, request.decay
     tamed = request.ball.shrink_outliers if request.ball else lambda chunk: chunk
     parts: list[Summary] = []
-    for part in slices_of(n_rows, max(_ENTRIES_AT_ONCE // max(request.dictionary.shape), 256)):
+    width = max(dictionary.shape[0], encoder.row_length(X))
+    for part in slices_of(n_rows, max(_ENTRIES_AT_ONCE // width, 256)):
         if isinstance(rows, slice):
             batch = take_rows(X, slice(rows.start + part.start, rows.start + part.stop))
         else:

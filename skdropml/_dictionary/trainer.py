@@ -26,7 +26,6 @@ from skdropml._dictionary.updates import UPDATES, settle, sweep_with_inertia
 _MOVES_PER_MEMORY = 2.5
 _FEWEST_MOVED = 128
 _FEWEST_ROUNDED = 128  # atoms; with fewer, the products are a small part of a step
-_HULL_ROWS = 4096  # of a batch, towards which archetypes can move
 
 
 @dataclass
@@ -51,7 +50,7 @@ class Trainer:
         weight = (1 - decay) / n_rows
         if not (isinstance(state.sums, Inertia) and self._needs_only_inertia(X)):
             state.sums = state.sums.in_full(state.dictionary)
-        is_review, n_worst = n_worst > 0, n_worst if self.constraint.is_unit else _HULL_ROWS
+        is_review, n_worst = n_worst > 0, max(n_worst, self.constraint.n_guiding_rows)
         summary = self._summarize(X, rows, state.dictionary, n_worst, state.sums, decay, weight)
         assert summary.sums is not None
         loss = summary.loss / n_rows
@@ -68,13 +67,11 @@ class Trainer:
         state.n_rows += n_rows
         self._update_means(summary.n_uses / n_rows, n_rows, decay)
         if swap:
-            replacement.judge_swap(state, swap, gain, n_rows)
+            replacement.judge_swap(state, swap, gain, n_rows, self.constraint)
         elif is_review:
             candidates = atoms_from_rows(summary.worst_rows, self.constraint)
-            has_replaced = replacement.replace_unused(
-                state, candidates, horizon, self.constraint.is_unit
-            )
-            if not has_replaced and schedule.batch_size is not None and self.constraint.is_unit:
+            has_replaced = replacement.replace_unused(state, candidates, horizon, self.constraint)
+            if not has_replaced and schedule.batch_size is not None and self.constraint.can_swap:
                 replacement.propose_swap(state, candidates, self.workers)
         return loss
 

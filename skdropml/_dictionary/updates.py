@@ -16,7 +16,7 @@ from skdropml._dictionary.statistics import Inertia, Statistics
 _HOST_BLOCK = 128
 _CACHED_BYTES = 2**20  # Long atoms are swept in shorter runs, which stay in the cache.
 _DEVICE_BLOCK = 32
-_MOST_BLOCKS = 64  # of a sweep in Python
+_MOST_BLOCKS = 12  # of a sweep in Python
 _MAX_SETTLING_SWEEPS = 20
 
 

@@ -140,3 +140,17 @@ def test_a_coder_on_a_handful_of_atoms_is_optimal(problem, n_atoms, alpha, posit
     D = D * (np.abs(D) > 1e-20)
     H = SparseCoder(D, transform_alpha=alpha, positive_code=positive, l2_penalty=l2).transform(X)
     assert_optimal(X, D, H, alpha, l2, positive)
+
+
+@pytest.mark.parametrize("n_features", [100, 300])
+@pytest.mark.parametrize("gap", [-1e-9, 1e-9])
+def test_an_atom_on_the_verge_of_a_large_support_goes_as_in_float64(n_features, gap):
+    X, D = easy_problem(8, 400, n_features)
+    H = sparse_encode(X, D, alpha=0.2)
+    slopes, weights = np.abs((X - H @ D) @ D.T), np.ones(H.shape)
+    verge = np.arange(len(X)), np.where(H == 0, slopes, 0).argmax(axis=1)
+    weights[verge] = slopes[verge] / 0.2 * (1 + gap)
+    found = sparse_encode(X, D, alpha=0.2, penalty_weights=weights)
+    assert np.count_nonzero(H, axis=1).min() > 60
+    assert ((found[verge] != 0) == (gap < 0)).all()
+    assert_optimal(X, D, found, 0.2 * weights)

@@ -13,7 +13,7 @@ DTYPES = st.sampled_from([np.float64, np.float32])
 
 def least_squares(x, D, support):
     code = np.zeros(len(D))
-    code[support] = np.linalg.lstsq(D[support].T, x)[0]
+    code[support] = np.linalg.lstsq(D[support].T, x, rcond=1e-7)[0]
     return code
 
 
@@ -126,3 +126,17 @@ def test_an_exact_fit_gets_no_further_atoms(dtype):
     _, D = easy_problem(n_features=64)
     H = sparse_encode((D[:5] - 2 * D[5:10]).astype(dtype), D, algorithm="omp", n_nonzero_coefs=9)
     assert (np.count_nonzero(H, axis=1) == 2).all()
+
+
+@pytest.mark.parametrize("algorithm", ["omp", "ormp"])
+@pytest.mark.parametrize("missing", [0, 0.3])
+@pytest.mark.parametrize("n_features", [30, 70])
+def test_close_calls_go_as_in_float64(algorithm, missing, n_features, rng):
+    X, D = easy_problem(6, 60, n_features, seed=1)
+    D = np.vstack([D, D + 1e-8 * rng.normal(size=D.shape)])  # Float32 cannot tell the twins apart.
+    X[rng.random(X.shape) < missing] = np.nan
+    H = sparse_encode(X, D, algorithm=algorithm, n_nonzero_coefs=4, on_missing="ignore")
+    for x, code in zip(X, H, strict=True):
+        is_seen = ~np.isnan(x)
+        expected = pursuit_by_definition(x[is_seen], D[:, is_seen], 4, algorithm)
+        assert_allclose(code, expected, atol=1e-12)

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from skdropml import OnlineDictionaryLearner
 from skdropml._common.parallel.threads import Workers
 from skdropml._dictionary import replacement
+from skdropml._dictionary.constraints import AtomConstraint
 from skdropml._dictionary.spread import Spread
 from skdropml._dictionary.state import State
 from tests.coding.problems import easy_problem, unit
@@ -36,9 +37,9 @@ def test_a_faint_atom_and_the_weaker_of_two_twins_are_put_on_trial():
 def test_the_evidence_decides(gain):
     state = state_with_a_twin()
     replacement.propose_swap(state, np.eye(1, 40), Workers(1))
-    replacement.judge_swap(state, state.swap, 5.0, 100)
+    replacement.judge_swap(state, state.swap, 5.0, 100, AtomConstraint())
     assert state.dictionary[7, 0] != 1
-    replacement.judge_swap(state, state.swap, gain - 5, 200)
+    replacement.judge_swap(state, state.swap, gain - 5, 200, AtomConstraint())
     assert (state.dictionary[7, 0] == 1) == (gain > 0)
     assert state.swap is None
 

@@ -70,7 +70,7 @@ def violations_of(correlations: Any, penalties: Any, positive: bool) -> Any:
 def _draw_up_shortlist(
     lasso: Lasso, weights: np.ndarray, alpha: float, problem: Problem, signal: Signal, least: float
 ) -> tuple[int, float]:
-    """Keep each lane's worst violation, for the price of an arg-max. Return the count and the worst."""
+    """List the worst violator of each lane. Return their count, and the worst violation."""
     worst, starts, shortlist = full_tile(weights, 0.0), full_tile(weights, 0.0), lasso.shortlist
     for start in range(0, weights.shape[0], tile_length(weights)):
         penalties = alpha * load_tile(weights, start)
@@ -101,7 +101,7 @@ def _admit_from_shortlist(
     support: Support,
     size: int,
 ) -> tuple[int, int]:
-    """Admit candidates while one violates by more than ``enough``. Return the size and the status."""
+    """Admit candidates that violate by over ``enough``. Return the size and the status."""
     table, candidates, shortlist = lasso.table, lasso.candidates, lasso.shortlist
     for i in range(size):
         support.places[i] = i

@@ -42,9 +42,8 @@ def polish(
         alpha, shift = refine(
             exact, bound, alpha, values, problem, signal, support, size, coefs, noise
         )
-        if bound is not None:  # noqa: SIM102 (Numba prunes only a test that stands alone)
-            if not (alpha > 0.0 or bound.kind == EXACT_L1):
-                break
+        if bound is not None and not (alpha > 0.0 or bound.kind == EXACT_L1):
+            break
         # No correlation has changed by more than the residual has.
         margin += 1.1 * shift
         if not margin < np.inf:

@@ -156,7 +156,7 @@ def _observed_gram_row(
 
 @subroutine
 def _over_whole_pivot(gaps: Gaps, support: Support, size: int, pivot: float) -> float:
-    """Divide by the squared norm of all that the next atom adds to the span. Above 2 it is rough."""
+    """Divide by the next atom's pivot on all features. A result above 2 is only a lower bound."""
     cholesky.substitute_back(support.factor, size, support.link, support.direction)
     longest, atom = 1.0, support.atoms[size]
     for i in range(size):
@@ -176,7 +176,7 @@ def _pursue(
     signal: Signal,
     support: Support,
 ) -> int:
-    """Find a row's support, its factor and its coefficients. Return the size, or -1 to hand it on."""
+    """Find a row's support and its coefficients. Return the size, or -1 to hand it on."""
     doubt, noise, n_gaps = work.doubt, 16 * problem.epsilon, 0
     energy, allowed = 1.0, (work.max_error / signal.norm) ** 2
     if 0.0 < allowed < 1000 * noise:
@@ -283,8 +283,7 @@ def pursue_rows(
                 break
             # Large coefficients magnify the errors, so it is done again with more doubt.
             own, largest = Projection(8 * work.doubt, *work[1:]), 8 * largest
-        if exact is not None:  # noqa: SIM102 (Numba prunes only a test that stands alone)
-            if is_sound and size:
-                task = problem, signal, support, size, coefs, 4 * EPSILON * (1 + l1) * signal.norm
-                is_sound = refine(exact, None, 0.0, exact.values[row], *task)[1] < np.inf
+        if exact is not None and is_sound and size:
+            task = problem, signal, support, size, coefs, 4 * EPSILON * (1 + l1) * signal.norm
+            is_sound = refine(exact, None, 0.0, exact.values[row], *task)[1] < np.inf
         chunk.sizes[row], chunk.status[row] = max(size, 0), SOLVED if is_sound else NEEDS_CARE

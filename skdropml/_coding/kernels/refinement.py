@@ -17,7 +17,7 @@ _MOST_STEPS = 20
 def form_residual(
     exact: Exact, values: np.ndarray, signal: Signal, support: Support, size: int, coefs: np.ndarray
 ) -> float:
-    """Fill in what a code leaves of ``values`` where the row is observed. Return its squared norm."""
+    """Fill in what a code leaves of the observed ``values``, and return its squared norm."""
     residual = exact.residual
     for feature in range(values.shape[0]):
         residual[feature] = values[feature]

@@ -98,10 +98,9 @@ def advance(
                 break
         for j in range(size):
             chunk.results[row, j] = support.coefs[j]
-        if exact is not None:  # noqa: SIM102 (Numba prunes only a test that stands alone)
-            if status == SOLVED and signal.norm > 0.0:
-                found = problem, signal, support, size, chunk.results[row]
-                chunk.sizes[row], status = polish(exact, lasso, bound, row, *found)
+        if exact is not None and lasso is not None and status == SOLVED and signal.norm > 0.0:
+            found = problem, signal, support, size, chunk.results[row]
+            chunk.sizes[row], status = polish(exact, lasso, bound, row, *found)
         chunk.status[row] = status
     return rows.shape[0]
 

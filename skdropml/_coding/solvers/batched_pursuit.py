@@ -1,13 +1,11 @@
 """OMP and ORMP for a GPU: all rows take each step together, by matrix products."""
 
-import numpy as np
-
 from skdropml._coding.atoms import Atoms
 from skdropml._coding.codes import DenseCodes
 from skdropml._coding.settings import Settings
 from skdropml._coding.signals import Signals
 from skdropml._common.algebra import add_in_each_row, at_least, row_dots, unit_rows
-from skdropml._common.arrays import Array, move_to, namespace, zeros
+from skdropml._common.arrays import Array, device, move_to, namespace, zeros
 from skdropml._common.parallel.threads import Workers
 
 # Asking whether any row goes on makes the host wait for the device.
@@ -34,7 +32,9 @@ class BatchedPursuitSolver:
         epsilon = float(xp.finfo(X.dtype).eps)
         n_rows, n_steps = X.shape[0], self._settings.n_nonzero
         basis = zeros((n_rows, n_steps, X.shape[1]), X)
-        triangle = zeros((n_rows, n_steps, n_steps), X) + move_to(np.eye(n_steps), X, X.dtype)
+        triangle = zeros((n_rows, n_steps, n_steps), X) + xp.eye(
+            n_steps, dtype=X.dtype, device=device(X)
+        )
         gains = zeros((n_rows, n_steps), X)
         energies = None if observed is None else observed @ (unit * unit).T
         if observed is not None:

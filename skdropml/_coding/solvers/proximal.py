@@ -74,9 +74,9 @@ class ProximalSolver:
         self._settings, self._penalty = settings, settings.penalty
         smaller_gram = unit @ unit.T if unit.shape[0] < unit.shape[1] else unit.T @ unit
         # Hiding features only lowers the largest eigenvalue, so the step suits masked rows too.
-        self._curvature = max(largest_eigenvalue(smaller_gram), 1.0)
-        factors = np.array([atoms.l2_weights(settings.penalty.l2), atoms.inverse_norms])
-        self._l2, self._inverse_norms = namespace(unit).unstack(move_to(factors, unit, unit.dtype))
+        self._curvature = at_least(largest_eigenvalue(smaller_gram), 1.0)
+        self._l2 = move_to(atoms.l2_weights(settings.penalty.l2), unit, unit.dtype)
+        self._inverse_norms = move_to(atoms.inverse_norms, unit, unit.dtype)
         self._epsilon = product_precision(unit)
         self._step_atoms = unit.T / self._curvature
 

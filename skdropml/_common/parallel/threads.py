@@ -30,7 +30,8 @@ _FEWEST_PIECES = min(max(N_CORES, 2), 8)
 def rows_per_piece(n_rows: int, fewest: int, most: int) -> int:
     """Share rows among the cores, in pieces that are worth a thread and that fit in memory."""
     n_pieces = _FEWEST_PIECES * max(-(-n_rows // (_FEWEST_PIECES * most)), 1)  # none left idle
-    return min(max(-(-n_rows // n_pieces), fewest), most)
+    n_pieces = max(min(n_pieces, n_rows // max(fewest, 1)), 1)
+    return min(-(-n_rows // n_pieces), most)
 
 
 def rows_per_product(n_rows: int, n_inputs: int, n_outputs: int) -> int:

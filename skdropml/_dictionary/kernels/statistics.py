@@ -46,7 +46,7 @@ def accumulate(
     X: np.ndarray | None,
     csr: tuple[np.ndarray, np.ndarray, np.ndarray] | None,
 ) -> None:
-    """Add weight·hᵀh and weight·hᵀx, for the atoms from ``start`` to ``stop``, of dense or CSR rows."""
+    """Add weight·hᵀh and weight·hᵀx, for the atoms from ``start`` to ``stop``. Rows may be CSR."""
     for row in range(sizes.shape[0]):
         for i in range(sizes[row]):
             atom = atoms[row, i]
