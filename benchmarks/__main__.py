@@ -17,7 +17,7 @@ SUITES = {
     "tables": ["tables", "few", "embeddings"],
     "triplets": ["triplets"],
     "pictures": ["denoising"],
-    "embeddings": ["concepts", "recovery", "huge"],
+    "embeddings": ["concepts", "recovery", "huge", "autoencoders"],
     "constraints": ["constraints"],
     "network": ["network", "profile"],
     "scale": ["memory", "cluster", "startup"],

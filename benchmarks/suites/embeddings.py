@@ -1,11 +1,14 @@
 """Thousands of atoms, on embeddings and on planted data, beside sparse autoencoders."""
 
+import copy
 import tempfile
+import time
 import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
+from joblib import Parallel, delayed, parallel_config
 from sklearn.preprocessing import normalize
 
 from benchmarks.report import best_time, header, row, selected, timed
@@ -75,3 +78,67 @@ def huge(options):
         seconds, _ = timed(_learner(16_384, max_iter=1).fit, np.load(path, mmap_mode="r"))
         row("768 × 16,384", 100_000, seconds, tracemalloc.get_traced_memory()[1] / 1e9)
         tracemalloc.stop()
+
+
+def _autoencoder(name, folder, kind, rate, seconds):
+    import torch
+
+    from benchmarks import autoencoders
+
+    X, X_test, truth = _task(name, folder)
+    model = autoencoders.train(kind, X, _N_ATOMS, _N_NONZERO, rate, seconds)
+    return _judge(X_test, model(torch.asarray(X_test)).numpy(), truth, model.atoms.numpy())
+
+
+def _tuned_autoencoder(name, folder, kind):
+    rate = min([0.003, 0.01, 0.03], key=lambda rate: _autoencoder(name, folder, kind, rate, 10)[0])
+    # A longer run does best with shorter steps.
+    return [
+        (kind.__name__, seconds, *_autoencoder(name, folder, kind, own, seconds))
+        for seconds, own in ((15, rate), (300, rate / 3))
+    ]
+
+
+def _ours(name, folder):
+    (X, X_test, truth), history = _task(name, folder), []
+    marks = [5, 15, 45, 100]
+
+    def record(learner):
+        if (elapsed := time.perf_counter() - start) > marks[len(history)]:
+            history.append((elapsed, copy.copy(learner)))
+        return len(history) == len(marks)
+
+    _learner(max_iter=1, positive_code=True).fit(X[:9000])  # the warm-up
+    start = time.perf_counter()
+    _learner(positive_code=True, callback=record, max_no_improvement=None).fit(X)
+    return [
+        ("ours", t, *_judge(X_test, m.inverse_transform(m.transform(X_test)), truth, m.components_))
+        for t, m in history
+    ]
+
+
+def _task(name, folder):
+    if name == "tokens":
+        return *tokens(folder), None
+    X, truth = planted(403_000)
+    return X[3000:], X[:3000], truth
+
+
+def _judge(X, fits, truth, atoms):
+    return unexplained(X, fits), None if truth is None else found(truth, atoms)
+
+
+def autoencoders(options):
+    """Give each contender one thread. All codes are non-negative."""
+    from benchmarks.autoencoders import KINDS
+
+    header("data", "method", "seconds", "unexplained variance", "planted atoms found")
+    tasks = []
+    for name in selected(["tokens", "planted"], options):
+        tasks += [(name, delayed(_tuned_autoencoder)(name, options.data, kind)) for kind in KINDS]
+        tasks.append((name, delayed(_ours)(name, options.data)))
+    with parallel_config("loky", inner_max_num_threads=1):
+        results = Parallel(-1, return_as="generator")(task for _, task in tasks)
+        for (name, _), lines in zip(tasks, results, strict=True):
+            for line in lines:
+                row(name, *line)

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from skdropml._coding.kernels import cholesky
-from skdropml._coding.kernels.products import distance_from_mixture, dot, subtract_rows
+from skdropml._coding.kernels.gaps import Gaps, list_gaps, observed_gram_row, over_whole_pivot
+from skdropml._coding.kernels.products import dot
 from skdropml._coding.kernels.refinement import EPSILON, form_residual, refine
 from skdropml._coding.kernels.state import (
     NEEDS_CARE,
@@ -19,6 +20,7 @@ from skdropml._coding.kernels.state import (
     Problem,
     Signal,
     Support,
+    open_row,
 )
 from skdropml._common.compile.jit import kernel, subroutine
 from skdropml._common.compile.simd import (
@@ -48,17 +50,6 @@ class Projection(NamedTuple):
     scores: np.ndarray  # (padded,)
     links: np.ndarray  # (capacity,) the newest atom, as a combination of the directions
     gains: np.ndarray  # (capacity,) and the row
-
-
-class Gaps(NamedTuple):
-    """What rows with missing entries need besides."""
-
-    energies: np.ndarray  # (n_rows, padded) the squared norms of the atoms' observed parts
-    min_seen: np.ndarray  # (n_rows,) see `admit`
-    atoms: np.ndarray  # (n_atoms, padded features)
-    transposed: np.ndarray  # (n_features, padded)
-    features: np.ndarray  # (n_features,) room to list a row's gaps
-    entries: np.ndarray  # (n_features,) and an atom's entries there
 
 
 @subroutine
@@ -128,14 +119,14 @@ def _break_tie(
             continue
         for i in range(size):
             coefs[i] = 0.0
+        # What the support leaves of the atom gives both its correlation and its remainder.
         values = exact.atoms[atom]
         divisor = form_residual(exact, values, unit, support, 0, coefs)
-        if np.isnan(
-            refine(exact, None, 0.0, values, problem, unit, support, size, coefs, 16 * EPSILON)[1]
-        ):
-            return -1
+        _, shift = refine(
+            exact, None, 0.0, values, problem, unit, support, size, coefs, 16 * EPSILON
+        )
         remainder = form_residual(exact, values, unit, support, size, coefs)
-        if remainder < problem.min_pivot:
+        if np.isnan(shift) or remainder < problem.min_pivot:
             return -1
         correlation = dot(exact.values[row], exact.residual)
         score = correlation * (correlation if not problem.positive else abs(correlation))
@@ -143,27 +134,6 @@ def _break_tie(
         if score > best:
             winner, best = atom, score
     return winner
-
-
-@subroutine
-def _observed_gram_row(
-    gaps: Gaps, n_gaps: int, problem: Problem, atom: int, out: np.ndarray
-) -> None:
-    for i in range(n_gaps):
-        gaps.entries[i] = gaps.atoms[atom, gaps.features[i]]
-    subtract_rows(problem.gram[atom], gaps.transposed, gaps.features, gaps.entries, n_gaps, out)
-
-
-@subroutine
-def _over_whole_pivot(gaps: Gaps, support: Support, size: int, pivot: float) -> float:
-    """Divide by the next atom's pivot on all features. A result above 2 is only a lower bound."""
-    cholesky.substitute_back(support.factor, size, support.link, support.direction)
-    longest, atom = 1.0, support.atoms[size]
-    for i in range(size):
-        longest += abs(support.direction[i])
-    if pivot > 2 * longest**2:
-        return pivot / longest**2
-    return pivot / distance_from_mixture(gaps.atoms, atom, support.atoms, support.direction, size)
 
 
 @subroutine
@@ -187,9 +157,7 @@ def _pursue(
             whole = load_tile(gaps.energies, (row, start))
         store(work.remainders, start, whole - 4 * doubt)
     if gaps is not None:
-        for feature in range(gaps.features.shape[0]):
-            gaps.features[n_gaps] = feature
-            n_gaps += signal.observed[feature] == 0
+        n_gaps = list_gaps(gaps, signal.observed)
     size, n_deflating, source, gain, pivot = 0, 0, signal.products, 1.0 / signal.norm, 1.0
     while size < work.n_nonzero and (energy > allowed or not allowed):
         atom, rival = _deflate_and_rank(work, problem, signal, source, n_deflating, gain, pivot)
@@ -210,14 +178,14 @@ def _pursue(
         source, support.atoms[size] = problem.gram[atom], atom
         if gaps is not None:
             source = work.directions[size, : signal.products.shape[0]]
-            _observed_gram_row(gaps, n_gaps, problem, atom, source)
+            observed_gram_row(gaps, n_gaps, problem, atom, source)
         pivot = np.float64(source[atom])
         for i in range(size):
             work.links[i] = support.link[i] = work.directions[i, atom] * support.inverse_pivots[i]
             pivot -= support.link[i] * work.directions[i, atom]
         work.remainders[atom] = np.inf  # out of the running
         if gaps is not None:
-            seen = _over_whole_pivot(gaps, support, size, pivot / gaps.min_seen[row])
+            seen = over_whole_pivot(gaps, support, size, pivot / gaps.min_seen[row])
             if seen < 0.99:  # It is passed over, and the others are ranked as they stand.
                 n_deflating, source, gain = 0, signal.correlations, 1.0
                 continue
@@ -251,28 +219,9 @@ def pursue_rows(
 ) -> None:
     """Code the rows of a chunk."""
     for row in range(chunk.norms.shape[0]):
-        support = Support(
-            chunk.atoms[row],
-            chunk.coefs[0],
-            chunk.signs[0],
-            chunk.places,
-            chunk.factors[0],
-            chunk.updates[0],
-            chunk.inverse_pivots[0],
-            chunk.work[0],
-            chunk.work[1],
-            chunk.work[2],
-        )
-        signal = Signal(
-            chunk.norms[row], chunk.observed[row], chunk.masked, chunk.products[row], correlations
-        )
-        coefs, is_sound, size, l1, own = (
-            chunk.results[row],
-            signal.norm <= work.max_error,
-            0,
-            0.0,
-            work,
-        )
+        support, signal = open_row(chunk, row, 0, correlations)
+        coefs, is_sound = chunk.results[row], signal.norm <= work.max_error
+        size, l1, own = 0, 0.0, work
         largest = _LARGEST_L1 * (1 if correlations.itemsize == 4 else 100)
         for _ in range(0 if is_sound else 2):
             size, l1 = _pursue(own, gaps, exact, row, problem, signal, support), 0.0

@@ -15,8 +15,7 @@ from skdropml._coding.kernels.state import (
     Chunk,
     Exact,
     Problem,
-    Signal,
-    Support,
+    open_row,
 )
 from skdropml._common.compile.jit import kernel
 
@@ -46,25 +45,7 @@ def advance(
     for i in range(rows.shape[0]):
         row = rows[i]
         slot = 0 if has_gram else row
-        support = Support(
-            chunk.atoms[row],
-            chunk.coefs[slot],
-            chunk.signs[slot],
-            chunk.places,
-            chunk.factors[slot],
-            chunk.updates[slot],
-            chunk.inverse_pivots[slot],
-            chunk.work[0],
-            chunk.work[1],
-            chunk.work[2],
-        )
-        signal = Signal(
-            chunk.norms[row],
-            chunk.observed[row],
-            chunk.masked,
-            chunk.products[row],
-            fresh[0 if has_gram else i],
-        )
+        support, signal = open_row(chunk, row, slot, fresh[0 if has_gram else i])
         size = chunk.sizes[row]
         status = RUNNING if signal.norm > 0.0 else SOLVED
         while status == RUNNING:

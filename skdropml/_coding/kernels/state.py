@@ -105,3 +105,22 @@ class Chunk(NamedTuple):
     masked: np.ndarray
     places: np.ndarray
     work: np.ndarray
+
+
+@subroutine
+def open_row(chunk: Chunk, row: int, slot: int, correlations: np.ndarray) -> tuple[Support, Signal]:
+    """Gather the views of a row."""
+    support = Support(
+        chunk.atoms[row],
+        chunk.coefs[slot],
+        chunk.signs[slot],
+        chunk.places,
+        chunk.factors[slot],
+        chunk.updates[slot],
+        chunk.inverse_pivots[slot],
+        chunk.work[0],
+        chunk.work[1],
+        chunk.work[2],
+    )
+    norm, observed, products = chunk.norms[row], chunk.observed[row], chunk.products[row]
+    return support, Signal(norm, observed, chunk.masked, products, correlations)

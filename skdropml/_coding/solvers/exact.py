@@ -33,15 +33,16 @@ _MOST_ENTRIES_WITH_GAPS = 2**19
 
 def is_long_pursuit(n_atoms: int, settings: Settings, n_rows: int | None) -> bool:
     """Tell whether the rows would spend far more on passes than a Gram matrix costs."""
-    return (
-        settings.algorithm in PURSUITS and (n_rows or 0) * min(settings.n_nonzero, 16) > 2 * n_atoms
-    )
+    n_passes = (n_rows or 0) * min(settings.n_nonzero, 16)
+    return settings.algorithm in PURSUITS and n_passes > 2 * n_atoms
 
 
 class _Tier(NamedTuple):
     """A kernel and a precision. Rows that need more care go on to the next tier."""
 
-    precision: str  # "screened", "own", or "careful"
+    # "screened" seeks supports in float32, and fits them in float64. "own" works in the rows'
+    # precision, and "careful" in float64 with a stable factor and a tiny ridge.
+    precision: str
     projects: bool = False
 
 
@@ -53,23 +54,17 @@ class ExactSolver:
     ) -> None:
         """Prepare to code ``n_rows`` rows in all, or for ``None`` any number."""
         self._dtype, self._settings, self._n_rows = atoms.unit.dtype, settings, n_rows
-        self._atoms = atoms = (
-            atoms.in_float64() if settings.bound and self._dtype != np.float64 else atoms
-        )
-        (n_atoms, n_features), self._prepared = atoms.shape, atoms.prepared
+        if settings.bound and self._dtype != np.float64:
+            atoms = atoms.in_float64()
+        self._atoms, self._prepared, (n_atoms, n_features) = atoms, atoms.prepared, atoms.shape
         self._is_gram_cheap = n_rows is None or n_atoms**2 * n_features < 4 * WORK_PER_THREAD
         n_passes = (n_rows or 0) * (settings.n_nonzero or _FEWEST_PASSES)
         self._starts_with_gram = self._is_gram_cheap or n_passes > n_atoms
         has_alpha = settings.algorithm in PURSUITS or settings.bound or settings.penalty.alpha
         is_double = atoms.unit.dtype == np.float64 and _is_in_range(atoms.norms)
-        self._screens = bool(is_double and has_alpha and n_atoms >= _FEWEST_SCREENED)
-        self._max_gram_bytes = (
-            _MAX_PURSUIT_GRAM_BYTES
-            if is_long_pursuit(n_atoms, settings, n_rows)
-            else MAX_GRAM_BYTES
-        )
+        screens = is_double and has_alpha and n_atoms >= _FEWEST_SCREENED
+        self._first = "screened" if screens else "own"
         self._problems: dict[tuple[str, bool], state.Problem] = {}
-        self._first = "screened" if self._screens else "own"
         if self._starts_with_gram:  # All threads can help now.
             self._problem(self._first, True, workers)
 
@@ -87,10 +82,9 @@ class ExactSolver:
         return self._careful if name == "careful" else Precision(self._atoms, own)
 
     def _can_have_gram(self, name: str) -> bool:
-        is_first = name == self._first
-        return self._precision(name).search.gram_bytes <= (
-            self._max_gram_bytes if is_first else MAX_GRAM_BYTES
-        )
+        is_long = is_long_pursuit(self._atoms.shape[0], self._settings, self._n_rows)
+        limit = _MAX_PURSUIT_GRAM_BYTES if is_long and name == self._first else MAX_GRAM_BYTES
+        return self._precision(name).search.gram_bytes <= limit
 
     def keeps_sparse(self, X: Rows) -> bool:
         """Tell whether rows without gaps are CSR, and are coded as such."""
@@ -130,19 +124,24 @@ class ExactSolver:
     def _solve_alike(self, signals: Signals, workers: Workers) -> ListCodes:
         """Code rows that are all complete, or that all have gaps."""
         signals = signals if self.keeps_sparse(signals.X) else signals.dense()
-        X, algorithm, is_whole = signals.X, self._settings.algorithm, signals.observed is None
-        screens = self._screens and not sp.issparse(X) and _is_in_range(signals.norms)
-        names = ["screened", "own"] if screens else ["own"]
-        tiers = [_Tier(name) for name in (["own"] if algorithm in PURSUITS else names)]
-        # With gaps, each step reads the atoms' entries there, so those must stay in the cache.
-        is_small = self._prepared.unit.size <= _MOST_ENTRIES_WITH_GAPS
-        if algorithm in ("omp", "ormp") and (self._starts_with_gram if is_whole else is_small):
-            usable = [name for name in names if self._can_have_gram(name)]
-            tiers = [*(_Tier(name, True) for name in usable[: 2 if is_whole else 1]), *tiers]
         # A Gram matrix costs as much as a pass for each atom, so the rows may spend that without.
-        budget = self._atoms.shape[0] * X.shape[0] / max(self._n_rows or 0, X.shape[0])
-        has_gram = self._starts_with_gram and is_whole
-        return self._solve([*tiers, _Tier("careful")], signals, has_gram, budget, workers)
+        n_rows = len(signals.norms)
+        budget = self._atoms.shape[0] * n_rows / max(self._n_rows or 0, n_rows)
+        has_gram = self._starts_with_gram and signals.observed is None
+        return self._solve(self._tiers(signals), signals, has_gram, budget, workers)
+
+    def _tiers(self, signals: Signals) -> list[_Tier]:
+        can_screen = not sp.issparse(signals.X) and _is_in_range(signals.norms)
+        names = ["screened", "own"] if self._first == "screened" and can_screen else ["own"]
+        if self._settings.algorithm not in PURSUITS:
+            return [*map(_Tier, names), _Tier("careful")]
+        names = list(filter(self._can_have_gram, names))
+        if signals.observed is None:
+            projects = self._starts_with_gram
+        else:  # Each step reads the atoms' entries in the gaps, so those must stay in the cache.
+            names, projects = names[:1], self._prepared.unit.size <= _MOST_ENTRIES_WITH_GAPS
+        projects &= self._settings.algorithm != "lars"
+        return [*(_Tier(name, True) for name in names if projects), _Tier("own"), _Tier("careful")]
 
     def _solve(
         self, tiers: list[_Tier], signals: Signals, has_gram: bool, budget: float, workers: Workers
@@ -168,11 +167,8 @@ class ExactSolver:
             codes.replace_rows(rows, found)
 
         if len(rows := np.flatnonzero(status == state.NEEDS_CARE)):
-            is_few = len(rows) * _FEWEST_PASSES < budget and not sp.issparse(signals.X)
-            is_dear = is_few and not self._is_gram_cheap
-            if tiers[1].precision != name and (
-                is_dear or not self._can_have_gram(tiers[1].precision)
-            ):
+            is_few = len(rows) * _FEWEST_PASSES < budget and not self._is_gram_cheap
+            if is_few and tiers[1].precision != name and not sp.issparse(signals.X):
                 # They may not be worth a Gram matrix in another precision.
                 solve_again(rows, [tier for tier in tiers[1:] if not tier.projects], False)
             else:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from skdropml._coding.codes import ListCodes
-from skdropml._coding.kernels.projection import Gaps, Projection, pursue_rows
+from skdropml._coding.kernels.gaps import Gaps
+from skdropml._coding.kernels.projection import Projection, pursue_rows
 from skdropml._coding.kernels.state import Problem
 from skdropml._coding.settings import Settings
 from skdropml._coding.signals import Signals
