@@ -32,6 +32,17 @@ class Atoms:
         """Start again, in float64 on the host, without the atoms that count as zero here."""
         return Atoms(to_numpy(self.given) * (self.norms > 0)[:, None], np.empty(0))
 
+    def without_copies(self) -> "Atoms":
+        """Let each later copy of an atom count as zero. Rounding would decide which one is used."""
+        keys = np.vecdot(self.unit, np.cos(np.arange(self.shape[1], dtype=self.unit.dtype)))
+        if len(np.unique(keys)) == len(keys):
+            return self
+        is_first = np.zeros(len(keys), bool)
+        is_first[np.unique(to_numpy(self.given), axis=0, return_index=True)[1]] = True
+        distinct = Atoms(self.given, self.like)
+        distinct._normalised = self.unit * is_first[:, None], self.norms * is_first
+        return distinct
+
     def sharing_norms(self, penalty: Penalty) -> "Atoms":
         """Scale the atoms as a penalty allows. Those of a group then have at most unit norm."""
         if (norms := penalty.shared_norms(self.norms)) is self.norms:

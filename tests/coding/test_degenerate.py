@@ -97,3 +97,13 @@ def test_a_pursuit_fills_a_gap_at_the_scale_of_the_data(algorithm, n_nonzero, rn
 def test_the_elastic_net_on_many_equal_atoms(dtype, l2, rng):
     X, D = rng.normal(size=(10, 1)).astype(dtype), np.ones((129, 1))
     assert_optimal(X, D, sparse_encode(X, D, alpha=0.01, l2_penalty=l2), 0.01, l2)
+
+
+@pytest.mark.parametrize(
+    "call", [{"alpha": 0.3}, {"max_l1": 9}, {"sum_to_one": True}, {"algorithm": "omp"}], ids=str
+)
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_of_equal_atoms_the_first_is_used(call, dtype):
+    X, D = (part.astype(dtype) for part in easy_problem(20, 100, 80))
+    H = sparse_encode(X, np.vstack([D, D]), **call)
+    assert_allclose(H, np.pad(sparse_encode(X, D, **call), [(0, 0), (0, 100)]), atol=1e-4)

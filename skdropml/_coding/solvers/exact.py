@@ -54,6 +54,8 @@ class ExactSolver:
     ) -> None:
         """Prepare to code ``n_rows`` rows in all, or for ``None`` any number."""
         self._dtype, self._settings, self._n_rows = atoms.unit.dtype, settings, n_rows
+        if not settings.penalty.l2 and settings.penalty.weights is None:
+            atoms = atoms.without_copies()
         if settings.bound and self._dtype != np.float64:
             atoms = atoms.in_float64()
         self._atoms, self._prepared, (n_atoms, n_features) = atoms, atoms.prepared, atoms.shape
