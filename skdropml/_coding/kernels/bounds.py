@@ -18,6 +18,7 @@ MAX_ERROR, MAX_L1, EXACT_L1 = range(3)
 _DESCENT = 0.35
 # For so many passes α moves on without waiting for the optimum, which is faster but may cycle.
 _EAGER_PASSES = 16
+_DOUBTING_PASSES = 400  # in which a bracket that has closed on the wrong α is opened again
 
 
 class Bound(NamedTuple):
@@ -39,8 +40,11 @@ def _wanted_change(
     signal: Signal,
     support: Support,
     size: int,
-) -> float:
-    """Find the change of α that meets the bound on this support. Leave -dh/dα in the direction."""
+) -> tuple[float, float]:
+    """Find the change of α that meets the bound on this support, and how fast the residual moves.
+
+    Leave -dh/dα in the direction.
+    """
     l1, explained = 0.0, 0.0
     for i in range(size):
         support.overlaps[i] = support.signs[i] * weights[support.atoms[i]]
@@ -51,13 +55,13 @@ def _wanted_change(
         solve(support.factor, support, size), 1e-300
     )  # at which the L1 norm falls as α rises
     if bound.kind != MAX_ERROR:
-        return (l1 - bound.target) / rate
+        return (l1 - bound.target) / rate, np.sqrt(rate)
     # It aims a rounding error inside the bound. ‖r‖² is that of least squares plus α²·rate.
     resolution = problem.epsilon * rounding_scale(support.coefs, size, signal.norm) * signal.norm
     excess = signal.norm**2 - explained - alpha * l1 - bound.target**2
     if (-2 * resolution <= excess <= -resolution / 2) or (excess <= 0.0 and l1 == 0.0):
-        return 0.0
-    return np.sqrt(max(alpha * alpha - (excess + resolution) / rate, 0.0)) - alpha
+        return 0.0, np.sqrt(rate)
+    return np.sqrt(max(alpha * alpha - (excess + resolution) / rate, 0.0)) - alpha, np.sqrt(rate)
 
 
 @subroutine
@@ -77,7 +81,7 @@ def seek_bound(
     if not (status == SOLVED or (status == RUNNING and n_passes < _EAGER_PASSES)):
         return size, status
     weights = lasso.weights[row * lasso.is_per_row]
-    invisible = problem.epsilon * rounding_scale(support.coefs, size, signal.norm) / bound.weight
+    noise = problem.epsilon * rounding_scale(support.coefs, size, signal.norm)
     lowest = (
         -np.inf
         if bound.kind == EXACT_L1
@@ -87,15 +91,21 @@ def seek_bound(
     if status == RUNNING and bound.kind != EXACT_L1:
         lowest = max(lowest, min(alpha, floor))
     while True:
-        change = _wanted_change(bound, alpha, weights, problem, signal, support, size)
+        change, speed = _wanted_change(bound, alpha, weights, problem, signal, support, size)
+        invisible = noise / max(speed, bound.weight) + 4 * problem.epsilon * abs(alpha)
         if status == SOLVED:
             if alpha == 0.0 == lowest and change <= 0.0:
                 return size, SOLVED  # α is zero, and the code is the best fit.
             bracket[1 if change < 0.0 else 0] = alpha
+            if (
+                bracket[1] - bracket[0] <= invisible < abs(change) / 32
+                and n_passes < _DOUBTING_PASSES
+            ):
+                bracket[0 if change < 0.0 else 1] = np.inf * change  # Rounding had set that end.
             is_done = min(abs(change), bracket[1] - bracket[0]) <= invisible
         change = max(change, lowest - alpha)
         if is_done:
-            change = min(max(change, -invisible), invisible)
+            change = min(max(change, -32 * invisible), 32 * invisible)
         elif not bracket[0] < alpha + change < bracket[1]:
             is_closed = bracket[1] - bracket[0] < np.inf
             change = (bracket[0] + bracket[1]) / 2 - alpha if is_closed else 0.0

@@ -21,6 +21,7 @@ class Groups(NamedTuple):
     """What all rows have in common, and room to work in."""
 
     atoms: np.ndarray
+    norms: np.ndarray  # of the atoms, at most one
     starts: np.ndarray  # (n_groups + 1,)
     curvatures: np.ndarray  # (n_groups,) the largest eigenvalue of each one's Gram matrix, plus l2
     l2: np.ndarray  # (n_groups,)
@@ -221,8 +222,8 @@ def solve_groups(
             groups.sizes[group] = 0.0
         for round_ in range(groups.max_iter):
             change, scale = _sweep(groups, row, _ADMITTED_PER_ROUND), 1.0
-            for size in groups.sizes:
-                scale += size
+            for atom in range(row.code.shape[0]):
+                scale += abs(row.code[atom]) * groups.norms[atom]
             # On nearly dependent atoms, rounding in Newton's steps sets a higher floor.
             if change <= _TOLERANCE * scale * (1 if round_ < 100 else 1000):
                 break

@@ -122,7 +122,8 @@ def _admit_from_shortlist(
             or size + 1 >= support.factor.shape[-2]
         ):
             break
-        atom, sign = candidates[lane], 1.0 if lane_of(correlations, lane) > 0.0 else -1.0
+        atom = candidates[lane]
+        sign = 1.0 if problem.positive or lane_of(correlations, lane) > 0.0 else -1.0
         penalties = penalties + keep_lanes(full_tile(table, np.inf), lane, lane + 1)
         measure_overlaps(problem, signal, atom, candidates, count, table[place])
         support.atoms[size], support.places[size] = atom, place

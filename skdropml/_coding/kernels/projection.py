@@ -220,7 +220,7 @@ def pursue_rows(
     """Code the rows of a chunk."""
     for row in range(chunk.norms.shape[0]):
         support, signal = open_row(chunk, row, 0, correlations)
-        coefs, is_sound = chunk.results[row], signal.norm <= work.max_error
+        coefs, is_sound = chunk.results[row], signal.norm == 0.0
         size, l1, own = 0, 0.0, work
         largest = _LARGEST_L1 * (1 if correlations.itemsize == 4 else 100)
         for _ in range(0 if is_sound else 2):

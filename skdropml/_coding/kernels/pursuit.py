@@ -168,8 +168,6 @@ def pursuit_pass(
     resolution = 64.0 * noise * signal.norm
     if size == 0:
         _begin(pursuit, slot, signal)
-        if signal.norm <= pursuit.max_error:
-            return size, SOLVED
     elif pursuit.rule == ORMP:
         gain = pursuit.scalars[slot, _LAST_GAIN]
         _deflate(correlations, pursuit.earlier[slot], gain, 16.0 * problem.epsilon, divisors)
@@ -184,7 +182,7 @@ def pursuit_pass(
     correlation = 0.0
     while outcome == REJECTED:
         atom = -1
-        if size < problem.max_size:
+        if size < problem.max_size or pursuit.rule == LARS:
             atom = _best_atom(signal, divisors, problem.positive, noise)
         if pursuit.rule == LARS:
             _follow_path(pursuit, slot, signal, support, size, atom)

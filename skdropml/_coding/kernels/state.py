@@ -24,7 +24,7 @@ class Problem(NamedTuple):
     gram: np.ndarray  # (n_atoms, padded)
     l2: np.ndarray  # (n_atoms,)
     positive: bool
-    max_size: int  # no support can be larger and have independent atoms
+    max_size: int  # of a support
     max_iter: int
     epsilon: float  # the relative error of a correlation
     min_pivot: float  # a smaller one needs care; zero where that is being taken

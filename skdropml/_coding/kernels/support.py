@@ -24,8 +24,9 @@ REJECTED = -1
 ILL_CONDITIONED = -2
 BARELY_SEEN = -3
 
-# A pivot within this multiple of its own rounding error is zero.
-_DEPENDENT_PIVOT = 4.0
+# A pivot within this multiple of its rounding error is zero. The careful ridge makes up two.
+_DEPENDENT_PIVOT = 2.3
+_CLEAR_VIOLATION = 16  # times the rounding error
 
 
 # Numba compiles only the branch that suits the factor, provided that it is an argument.
@@ -158,8 +159,10 @@ def admit(
             return ILL_CONDITIONED
         if dependent and grown == 0.0:
             has_room = keep_signs and size < problem.max_size
-            if violation < noise * np.sqrt(leverage) or (leaving < 0 and not has_room):
-                return REJECTED
+            # Errors on the support carry over to this atom, and may be all of its violation.
+            is_unclear = violation < noise * min(np.sqrt(leverage), _CLEAR_VIOLATION)
+            if is_unclear or (leaving < 0 and not has_room):
+                return ILL_CONDITIONED if problem.min_pivot and violation > 2 * noise else REJECTED
         size = move(support, size, sign * length, leaving, keep_signs)
         grown += length
         if leaving < 0:

@@ -71,7 +71,7 @@ def start_chunk(
     n_slots, room = 1 if len(problem.gram) else n_rows, whole_lines(codes.atoms.shape[1], dtype)
     observed = np.empty((n_rows, 0)) if signals.observed is None else signals.observed
     return Chunk(
-        norms=signals.norms,
+        norms=signals.norms * (signals.norms > (settings.max_error or 0)),  # Zero needs no code.
         observed=padded(observed.astype(search.dtype, copy=False), observed.size and n_padded),
         products=search.correlate(signals.X),
         status=np.full(n_rows, RUNNING),

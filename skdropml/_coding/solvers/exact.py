@@ -12,7 +12,7 @@ from skdropml._coding.kernels.rows import rescale
 from skdropml._coding.settings import PURSUITS, Settings
 from skdropml._coding.signals import Signals
 from skdropml._coding.solvers.active_set import run_active_set
-from skdropml._coding.solvers.precision import Precision
+from skdropml._coding.solvers.precision import Precision, largest_support
 from skdropml._coding.solvers.projection import run_projection
 from skdropml._common.arrays import Rows
 from skdropml._common.batches import slices_of
@@ -117,11 +117,9 @@ class ExactSolver:
         return codes
 
     def _empty_codes(self, n_rows: int) -> ListCodes:
-        n_atoms, n_features = self._atoms.shape
-        width = self._settings.n_nonzero or (
-            n_atoms if self._settings.penalty.l2 else min(n_atoms, n_features)
-        )
-        return ListCodes.empty(n_rows, whole_lines(width + 1), n_atoms, self._dtype)
+        shape, settings = self._atoms.shape, self._settings
+        width = settings.n_nonzero or largest_support(shape, settings, is_careful=True)
+        return ListCodes.empty(n_rows, whole_lines(width + 1), shape[0], self._dtype)
 
     def _solve_alike(self, signals: Signals, workers: Workers) -> ListCodes:
         """Code rows that are all complete, or that all have gaps."""

@@ -44,6 +44,7 @@ class GroupLassoSolver:
         )
         groups = Groups(
             atoms=self._sorted,
+            norms=np.linalg.norm(self._sorted, axis=1),
             starts=self._starts,
             curvatures=self._curvatures,
             l2=self._l2,

@@ -7,7 +7,7 @@ import numpy as np
 from skdropml._coding.atoms import Atoms
 from skdropml._coding.kernels.state import Exact, Problem
 from skdropml._coding.prepared import Prepared
-from skdropml._coding.settings import Settings
+from skdropml._coding.settings import PURSUITS, Settings
 from skdropml._coding.signals import Signals
 from skdropml._common.arrays import read_only
 from skdropml._common.compile.simd import aligned_empty, padded, whole_lines
@@ -18,6 +18,12 @@ _MIN_PIVOTS = {4: 1e-4, 8: 1e-9}
 # Rows that need care get this L2 penalty, which is below what their optimality conditions show. It
 # keeps coefficients small enough to survive rounding, to float32 too.
 _RIDGE = 6e-14
+
+
+def largest_support(shape: tuple[int, int], settings: Settings, is_careful: bool) -> int:
+    """Tell how many atoms a code can need. Nearly dependent ones span less than their number."""
+    n_spare = 7 if is_careful and settings.algorithm not in PURSUITS else 0
+    return shape[0] if settings.penalty.l2 else min(shape[0], shape[1] + n_spare)
 
 
 class Precision(NamedTuple):
@@ -35,14 +41,14 @@ class Precision(NamedTuple):
 
     def problem(self, settings: Settings, has_gram: bool, workers: Workers) -> Problem:
         """Describe the problem to the kernels."""
-        search, (n_atoms, n_features) = self.search, self.atoms.shape
+        search = self.search
         nothing = np.empty((0, 0), search.dtype)
         return Problem(
             atoms=nothing if has_gram else search.padded,
             gram=search.gram(workers) if has_gram else nothing,
             l2=self.atoms.l2_weights(settings.penalty.l2) + self.is_careful * _RIDGE,
             positive=settings.penalty.positive,
-            max_size=n_atoms if settings.penalty.l2 else min(n_atoms, n_features),
+            max_size=largest_support(self.atoms.shape, settings, self.is_careful),
             max_iter=settings.max_iter,
             epsilon=_RIDGE / 2 if self.is_careful else float(np.finfo(search.dtype).eps),
             min_pivot=0.0 if self.is_careful else _MIN_PIVOTS[search.dtype.itemsize],
