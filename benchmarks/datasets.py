@@ -47,10 +47,10 @@ WORKLOADS = {
 
 # Pictures of scikit-image that had no part in tuning: the side of a patch, atoms and α.
 FRESH = {
-    "brick": (6, 120, 0.15),
-    "coins": (9, 400, 0.1),
-    "rocket": (11, 700, 0.08),
-    "hubble_deep_field": (14, 1500, 0.1),
+    "grass": (7, 150, 0.15),
+    "moon": (10, 350, 0.1),
+    "retina": (13, 800, 0.06),
+    "gravel": (15, 1800, 0.09),
 }
 
 

@@ -37,7 +37,12 @@ def _faces(folder, n_rows):
 
 def _embeddings(folder, n_atoms):
     atoms = np.load(folder / "tokens.npz")["X_train"][:n_atoms].astype(float)
-    return datasets.load("banking77", folder)[2][:1000], normalize(atoms), 0.05, True
+    return (
+        datasets.load("banking77", folder)[2][: 4_000_000 // n_atoms],
+        normalize(atoms),
+        0.05,
+        True,
+    )
 
 
 _SHAPES = {
@@ -49,6 +54,7 @@ _SHAPES = {
     "faces24": lambda folder: _faces(folder, 24),
     "words4000": lambda folder: _embeddings(folder, 4000),
     "words10000": lambda folder: _embeddings(folder, 10_000),
+    "words20000": lambda folder: _embeddings(folder, 20_000),
 }
 
 

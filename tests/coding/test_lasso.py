@@ -135,6 +135,8 @@ def test_threshold():
     st.sampled_from([0, 0.1]),
     DTYPES,
 )
+@example(hard_problem("collinear", 7, 7, 7), 3, 0, False, 0, np.float64)
+@example(hard_problem("any norm", 44, 1, 885), 8, 0, True, 0.1, np.float64)
 def test_a_coder_on_a_handful_of_atoms_is_optimal(problem, n_atoms, alpha, positive, l2, dtype):
     X, D = problem[0].astype(dtype), problem[1][:n_atoms]
     D = D * (np.abs(D) > 1e-20)

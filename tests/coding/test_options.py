@@ -4,7 +4,7 @@ import dask.array as da
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -36,6 +36,8 @@ def assert_optimal_for_some_alpha(X, D, H, weights=1.0, positive=False):
 
 
 @given(hard_problems, st.integers(-4, 0), st.booleans(), st.booleans(), DTYPES)
+@example(hard_problem("collinear", 112, 33, 1), -2, False, False, np.float64)
+@example(hard_problem("gaussian", 108, 10, 166), -1, False, True, np.float32)
 def test_weighted_codes_are_optimal(problem, log_alpha, per_row, positive, dtype):
     X, D = without_faint_atoms(*problem)
     weights = np.random.default_rng(0).choice([0, 0.3, 1, 1, 5], (len(X), len(D)))
@@ -45,6 +47,8 @@ def test_weighted_codes_are_optimal(problem, log_alpha, per_row, positive, dtype
 
 
 @given(hard_problems, st.sampled_from([0, 0.01, 0.3, 0.8, 2]), st.booleans(), st.booleans(), DTYPES)
+@example(hard_problem("smooth", 69, 7, 992), 0.3, False, False, np.float64)
+@example(hard_problem("integer", 1, 1, 480), 2, False, False, np.float64)
 def test_an_error_bound_gives_the_least_l1_norm_or_the_best_fit(
     problem, share, weigh, positive, dtype
 ):
@@ -63,6 +67,8 @@ def test_an_error_bound_gives_the_least_l1_norm_or_the_best_fit(
 
 
 @given(hard_problems, st.sampled_from([0, 0.01, 1, 30]), st.booleans(), st.booleans(), DTYPES)
+@example(hard_problem("smooth", 71, 10, 554), 1, False, False, np.float32)
+@example(hard_problem("any norm", 49, 1, 799), 0.01, False, False, np.float64)
 def test_a_budget_gives_the_least_residual(problem, budget, weigh, positive, dtype):
     X, D = without_faint_atoms(*problem)
     X, weights = X.astype(dtype), 1.0 + weigh * (np.arange(len(D)) % 3)
@@ -73,6 +79,7 @@ def test_a_budget_gives_the_least_residual(problem, budget, weigh, positive, dty
 
 
 @given(hard_problems, st.integers(-12, 12), st.booleans(), DTYPES)
+@example(hard_problem("binary", 8, 69, 752), -11, False, np.float32)
 def test_simplex_codes_are_optimal_at_any_scale(problem, log_scale, has_gaps, dtype):
     X, D = (part * 10.0**log_scale for part in problem)
     X = X.astype(dtype)
@@ -94,6 +101,7 @@ def test_simplex_codes_are_optimal_at_any_scale(problem, log_scale, has_gaps, dt
     st.sampled_from([0, 0.1]),
     DTYPES,
 )
+@example(hard_problem("any norm", 9, 67, 65), 3, -1, False, 0, np.float64)
 def test_group_codes_are_optimal(problem, size, log_alpha, positive, l2, dtype):
     X, D = without_faint_atoms(*problem)
     X, alpha, groups = X.astype(dtype), 10.0**log_alpha, np.arange(len(D)) % -(-len(D) // size)

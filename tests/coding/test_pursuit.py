@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.optimize import nnls
 
 from skdropml import sparse_encode
-from tests.coding.problems import easy_problem, hard_problems, unit
+from tests.coding.problems import easy_problem, hard_problem, hard_problems, unit
 
 DTYPES = st.sampled_from([np.float64, np.float32])
 
@@ -61,6 +61,8 @@ def test_codes_are_least_squares_fits(problem, algorithm, n_nonzero, log_scale, 
 
 
 @given(hard_problems, st.integers(1, 90), DTYPES)
+@example(hard_problem("collinear", 88, 15, 322), 15, np.float64)
+@example(hard_problem("collinear", 120, 11, 54), 75, np.float64)
 def test_lars_keeps_its_atoms_tied_for_the_largest_correlation(problem, n_nonzero, dtype):
     X, D = problem
     X = X.astype(dtype)

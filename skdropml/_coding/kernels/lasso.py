@@ -175,6 +175,6 @@ def lasso_pass(
         lasso.row_alphas[row] = lasso.alpha
         return size, RUNNING
     for i in range(size):
-        if abs(support.coefs[i]) < noise / 4:
+        if abs(support.coefs[i]) * (1.0 + problem.l2[support.atoms[i]]) < noise / 4:
             support.coefs[i] = 0.0
     return size, SOLVED
