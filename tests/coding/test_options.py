@@ -69,6 +69,8 @@ def test_an_error_bound_gives_the_least_l1_norm_or_the_best_fit(
 @given(hard_problems, st.sampled_from([0, 0.01, 1, 30]), st.booleans(), st.booleans(), DTYPES)
 @example(hard_problem("smooth", 71, 10, 554), 1, False, False, np.float32)
 @example(hard_problem("any norm", 49, 1, 799), 0.01, False, False, np.float64)
+@example(hard_problem("collinear", 8, 7, 0), 0.01, True, True, np.float64)
+@example(hard_problem("smooth", 110, 7, 278), 1, True, True, np.float64)
 def test_a_budget_gives_the_least_residual(problem, budget, weigh, positive, dtype):
     X, D = without_faint_atoms(*problem)
     X, weights = X.astype(dtype), 1.0 + weigh * (np.arange(len(D)) % 3)

@@ -8,8 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from skdropml._coding.kernels.lasso import Lasso
-from skdropml._coding.kernels.state import RUNNING, SOLVED, Problem, Signal, Support
-from skdropml._coding.kernels.support import first_to_vanish, move, rounding_scale, solve
+from skdropml._coding.kernels.state import NEEDS_CARE, RUNNING, SOLVED, Problem, Signal, Support
+from skdropml._coding.kernels.support import (
+    admit,
+    first_to_vanish,
+    measure_overlaps,
+    move,
+    rounding_scale,
+    solve,
+)
 from skdropml._common.compile.jit import subroutine
 
 # The residual's norm is at most the target; the L1 norm is at most the target, or equals it.
@@ -18,7 +25,7 @@ MAX_ERROR, MAX_L1, EXACT_L1 = range(3)
 _DESCENT = 0.35
 # For so many passes α moves on without waiting for the optimum, which is faster but may cycle.
 _EAGER_PASSES = 16
-_DOUBTING_PASSES = 400  # in which a bracket that has closed on the wrong α is opened again
+_DOUBTING_PASSES = 200  # in which a bracket that has closed short of the bound is opened again
 
 
 class Bound(NamedTuple):
@@ -65,6 +72,28 @@ def _wanted_change(
 
 
 @subroutine
+def _admit_twin(
+    alpha: float, weights: np.ndarray, problem: Problem, signal: Signal, support: Support, size: int
+) -> int:
+    """Add the atom that is nearest to coming in, at zero.
+
+    Between near twins the code changes over within the rounding of α. With both in the support,
+    it can stop on the way.
+    """
+    twin, nearest = -1, -np.inf
+    for atom in range(problem.l2.shape[0]):
+        pull = signal.correlations[atom] if problem.positive else abs(signal.correlations[atom])
+        if pull - alpha * weights[atom] > nearest:
+            twin, nearest = atom, pull - alpha * weights[atom]
+    if twin < 0 or size + 2 >= support.factor.shape[-2]:
+        return size
+    support.atoms[size] = twin
+    measure_overlaps(problem, signal, twin, support.atoms, size + 1, support.overlaps)
+    sign = 1.0 if problem.positive or signal.correlations[twin] > 0.0 else -1.0
+    return max(admit(problem, support, size, sign, 0.0, 0.0, True, 0.0), size)
+
+
+@subroutine
 def seek_bound(
     bound: Bound,
     lasso: Lasso,
@@ -87,7 +116,7 @@ def seek_bound(
         if bound.kind == EXACT_L1
         else max(_DESCENT * alpha, floor) * (alpha > 1.001 * floor)
     )
-    is_done = False
+    is_done, reach = False, 0.0
     if status == RUNNING and bound.kind != EXACT_L1:
         lowest = max(lowest, min(alpha, floor))
     while True:
@@ -97,15 +126,19 @@ def seek_bound(
             if alpha == 0.0 == lowest and change <= 0.0:
                 return size, SOLVED  # α is zero, and the code is the best fit.
             bracket[1 if change < 0.0 else 0] = alpha
-            if (
-                bracket[1] - bracket[0] <= invisible < abs(change) / 32
-                and n_passes < _DOUBTING_PASSES
-            ):
-                bracket[0 if change < 0.0 else 1] = np.inf * change  # Rounding had set that end.
+            if bracket[1] - bracket[0] <= invisible < abs(change) / 32:  # The code jumps here.
+                if problem.min_pivot:
+                    return size, NEEDS_CARE
+                if n_passes >= _DOUBTING_PASSES:
+                    size = _admit_twin(alpha, weights, problem, signal, support, size)
+                    status, is_done, reach = RUNNING, True, 32 * noise
+                    continue
+                bracket[0 if change < 0.0 else 1] = np.inf * change  # Rounding may have set it.
             is_done = min(abs(change), bracket[1] - bracket[0]) <= invisible
         change = max(change, lowest - alpha)
         if is_done:
-            change = min(max(change, -32 * invisible), 32 * invisible)
+            longest = 32 * max(invisible, reach / bound.weight)
+            change = min(max(change, -longest), longest)
         elif not bracket[0] < alpha + change < bracket[1]:
             is_closed = bracket[1] - bracket[0] < np.inf
             change = (bracket[0] + bracket[1]) / 2 - alpha if is_closed else 0.0

@@ -170,7 +170,9 @@ def lasso_pass(
             return size, status
         # None could come in, and each may have hidden another in its lane.
         for lane in range(count):
-            signal.correlations[lasso.candidates[lane]] = alpha * weights[lasso.candidates[lane]]
+            atom = lasso.candidates[lane]
+            sign = 1.0 if problem.positive or signal.correlations[atom] > 0.0 else -1.0
+            signal.correlations[atom] = sign * alpha * weights[atom]
     if alpha > lasso.alpha:
         lasso.row_alphas[row] = lasso.alpha
         return size, RUNNING
