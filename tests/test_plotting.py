@@ -86,7 +86,7 @@ def test_a_pipeline_with_outliers_and_many_classes():
             (*dots.get_facecolor()[0], len(dots.get_paths()[0].vertices)) for dots in ax.collections
         }
         assert len(looks) == 26
-        across = np.concatenate([dots.get_offsets()[:, 0] for dots in ax.collections])
+        across = np.concatenate([dots.get_offsets().data[:, 0] for dots in ax.collections])
         assert np.subtract(*np.quantile(across, [0.9, 0.1])) > np.ptp(ax.get_xlim()) / 5
 
 

@@ -75,9 +75,9 @@ class OnlineDictionaryLearner(BaseCoder):
     dict_update : {"bcd", "gradient"}, default="bcd"
         Block coordinate descent, or a normalised gradient step. Neither has a learning rate.
     batch_size : int, "auto" or None, default="auto"
-        The most rows in a step. ``"auto"`` is 512, or more for archetypes, wide CSR rows and
-        thousands of atoms. ``None`` is the batch algorithm: code all rows, update the atoms until
-        they settle, and repeat.
+        The most rows in a step. ``"auto"`` is 512, or more for large data sets, large dictionaries
+        and archetypes. ``None`` is the batch algorithm: code all rows, update the atoms until they
+        settle, and repeat.
     forgetting : float or "auto", default="auto"
         The share β of the running sums that outlasts a full batch. A fixed β follows a drifting
         stream. ``"auto"`` forgets less and less, and converges.

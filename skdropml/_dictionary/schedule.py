@@ -15,6 +15,7 @@ from skdropml._dictionary.state import State
 
 MANY_ATOMS = 2048
 _MANY_FEATURES, _ENTRIES_PER_FEATURE = 2048, 8
+_FEWEST_STEPS_PER_PASS = 20
 _FIRST_ROWS_PER_ATOM = 0.75
 _SHORTEST_MEMORY = 320
 _MEMORY_GROWTH = 0.45
@@ -27,6 +28,19 @@ _ROWS_PER_BLOCK = 2048
 
 def _first_memory(state: State) -> float:
     return max(_FIRST_ROWS_PER_ATOM * state.n_atoms, _SHORTEST_MEMORY)
+
+
+def _automatic_batch_size(X: Rows, n_atoms: int, may_follow_rows: bool) -> int:
+    """Take enough rows to outweigh a step's work on the atoms, as long as a pass has many steps."""
+    if n_atoms > MANY_ATOMS:
+        return max(n_atoms, min(2 * n_atoms, 8192))
+    size = 512
+    # A fixed forgetting is for each batch, so its meaning must not change with a chunk's length.
+    if may_follow_rows and n_atoms >= 128:
+        size = min(max(X.shape[0] // _FEWEST_STEPS_PER_PASS, size), 2048)
+    if sp.issparse(X) and X.shape[1] > _MANY_FEATURES:
+        size = max(size, min(_ENTRIES_PER_FEATURE * X.shape[1] * X.shape[0] // max(X.nnz, 1), 4096))
+    return size
 
 
 @dataclass(frozen=True)
@@ -50,12 +64,8 @@ class Schedule:
     ) -> Self:
         """Settle the parameters that are "auto"."""
         if isinstance(batch_size, str):
-            # A step's rows should outweigh its Gram matrix.
-            batch_size = 512 if n_atoms <= MANY_ATOMS else max(n_atoms, min(2 * n_atoms, 8192))
-            if sp.issparse(X) and X.shape[1] > _MANY_FEATURES:  # and the atoms' length
-                needed = _ENTRIES_PER_FEATURE * X.shape[1] * X.shape[0] // max(X.nnz, 1)
-                batch_size = max(batch_size, min(needed, 4096))
-            batch_size = _ARCHETYPE_BATCH if fits_archetypes else batch_size
+            automatic = _automatic_batch_size(X, n_atoms, isinstance(forgetting, str))
+            batch_size = _ARCHETYPE_BATCH if fits_archetypes else automatic
         if isinstance(forgetting, str):
             return cls(
                 batch_size,
