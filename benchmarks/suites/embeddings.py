@@ -91,7 +91,7 @@ def _autoencoder(name, folder, kind, rate, seconds):
 
 
 def _tuned_autoencoder(name, folder, kind):
-    rate = min([0.003, 0.01, 0.03], key=lambda rate: _autoencoder(name, folder, kind, rate, 10)[0])
+    rate = min([0.003, 0.01, 0.03], key=lambda rate: _autoencoder(name, folder, kind, rate, 6)[0])
     # A longer run does best with shorter steps.
     return [
         (kind.__name__, seconds, *_autoencoder(name, folder, kind, own, seconds))

@@ -35,10 +35,14 @@ class Atoms:
     def without_copies(self) -> "Atoms":
         """Let each later copy of an atom count as zero. Rounding would decide which one is used."""
         keys = np.vecdot(self.unit, np.cos(np.arange(self.shape[1], dtype=self.unit.dtype)))
-        if len(np.unique(keys)) == len(keys):
+        order = np.argsort(keys)
+        if not len(ties := np.flatnonzero(np.diff(keys[order]) == 0)):
             return self
-        is_first = np.zeros(len(keys), bool)
-        is_first[np.unique(to_numpy(self.given), axis=0, return_index=True)[1]] = True
+        suspects, is_first = np.union1d(order[ties], order[ties + 1]), np.ones(len(keys), bool)
+        _, firsts = np.unique(to_numpy(self.given)[suspects], axis=0, return_index=True)
+        is_first[np.delete(suspects, firsts)] = False
+        if is_first.all():
+            return self
         distinct = Atoms(self.given, self.like)
         distinct._normalised = self.unit * is_first[:, None], self.norms * is_first
         return distinct

@@ -114,7 +114,9 @@ class Selection:
         choice = Choice(source, self._dropout(rate))
         if not (is_averaged or has_pairs):
             return choice
-        members = self._run([(source, rate)], min(2 * n_folds, N_FOLDS))[0]
+        # Knots are for predictions, whose temperature needs all the evidence there is.
+        n_members = N_FOLDS if config.n_knots else min(2 * n_folds, N_FOLDS)
+        members = self._run([(source, rate)], n_members)[0]
         blend = _choose_blend(self._losses(members), size) if is_averaged else 0.0
         evidence = Evidence.join([trial.evidence for trial in members])
         choice = choice._replace(blend=blend, members=members)
