@@ -182,10 +182,9 @@ class BaseCoder(Transformer):
         def encode(workers: Workers) -> Rows:
             encoder = self._encoder(X, workers)
             atoms, settings, n_rows = encoder.atoms, encoder.settings, X.shape[0]
-            if 4 * atoms.shape[0] ** 2 > MAX_GRAM_BYTES and is_long_pursuit(
-                atoms.shape[0], settings, n_rows
-            ):
-                # Its Gram matrix is too large to keep after the call.
+            is_huge = 4 * atoms.shape[0] ** 2 > MAX_GRAM_BYTES
+            if is_huge and is_long_pursuit(atoms.shape[0], settings, n_rows):
+                # It needs a Gram matrix that is too large to keep after the call.
                 encoder = Encoder(Atoms(atoms.given, X), settings, workers, n_rows)
             return encoder.encode(X, workers, **form)
 

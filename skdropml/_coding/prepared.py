@@ -5,12 +5,7 @@ import scipy.sparse as sp
 
 from skdropml._common.arrays import Rows
 from skdropml._common.batches import slices_of
-from skdropml._common.compile.simd import (
-    LINE_BYTES,
-    aligned_empty,
-    padded,
-    whole_tiles,
-)
+from skdropml._common.compile.simd import LINE_BYTES, aligned_empty, padded, whole_tiles
 from skdropml._common.lazy import lazy
 from skdropml._common.parallel.threads import WORK_PER_THREAD, Workers
 
@@ -22,13 +17,10 @@ class _Gram:
         self._unit, self._source, (n_atoms, n_features) = unit, source, unit.shape
         self._matrix = aligned_empty((n_atoms, stride), unit.dtype)
         is_small = n_atoms**2 * n_features < 4 * WORK_PER_THREAD
-        self._blocks = slices_of(
-            n_atoms, n_atoms if is_small else min(max(128, n_atoms // 16), 512)
-        )[::-1]
-        self._unclaimed, self._undone = (
-            iter(range(len(self._blocks))),
-            set(range(len(self._blocks))),
-        )
+        height = n_atoms if is_small else min(max(128, n_atoms // 16), 512)
+        self._blocks = slices_of(n_atoms, height)[::-1]
+        self._undone = set(range(len(self._blocks)))
+        self._unclaimed = iter(sorted(self._undone))
 
     def completed(self, workers: Workers) -> np.ndarray:
         """Get the matrix."""

@@ -82,12 +82,8 @@ def move_to(array: Array, like: Rows, dtype: Any = None) -> Array:
         return np.asarray(to_numpy(array), dtype)
     if is_on_host(array) or namespace(array) is not xp or device(array) != device(like):
         array = to_numpy(array)
-        if (
-            dtype is not None
-            and array.dtype.kind == "f"
-            and array.size
-            and (array == array.flat[0]).all()
-        ):
+        is_constant = array.dtype.kind == "f" and array.size and (array == array.flat[0]).all()
+        if is_constant and dtype is not None:
             # An upload would wait for the device.
             return xp.full(array.shape, float(array.flat[0]), dtype=dtype, device=device(like))
         is_single = (dtype is not None and dtype == xp.float32) or (

@@ -92,10 +92,8 @@ class Statistics(NamedTuple):
             for old, new in zip(self, result, strict=True):
                 np.multiply(old[atoms], decay, out=new[atoms])
             for codes, chunk in zip(lists, chunks, strict=True):
-                X, parts = (
-                    chunk.X,
-                    (codes.sizes, codes.atoms, codes.coefs, weight, atoms.start, atoms.stop),
-                )
+                X = chunk.X
+                parts = codes.sizes, codes.atoms, codes.coefs, weight, atoms.start, atoms.stop
                 if sp.issparse(X):
                     accumulate(*parts, *result, None, (X.data, X.indices, X.indptr))
                 else:

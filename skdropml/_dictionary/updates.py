@@ -80,13 +80,8 @@ def coordinate_sweep(
         for run in slices_of(len(block), max(_CACHED_BYTES // pulls[0].nbytes, 8)):
             if run.start:
                 pulls[run] -= workers.matmul(own[run, : run.start], pulls[: run.start])
-            sweep_block(
-                np.ascontiguousarray(own[run, run]),
-                order,
-                pulls[run],
-                constraint.floor,
-                moving[run],
-            )
+            square = np.ascontiguousarray(own[run, run])
+            sweep_block(square, order, pulls[run], constraint.floor, moving[run])
         dictionary[block] = moving
     return dictionary
 

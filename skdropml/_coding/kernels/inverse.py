@@ -29,9 +29,8 @@ _FEWEST_DEFERRED = 48  # atoms
 def _dot(padded: np.ndarray, other: np.ndarray, size: int) -> float:
     total = full_line(padded, 0.0)
     for start in range(0, size, line_length(padded)):
-        total = total + load_line(padded, start) * keep_lanes(
-            load_line(other, start), 0, size - start
-        )
+        line = keep_lanes(load_line(other, start), 0, size - start)
+        total = total + line * load_line(padded, start)
     return add_lanes(total)
 
 
@@ -68,14 +67,10 @@ def _add_update(support: Support, size: int, vector: np.ndarray, pivot: float) -
     if count + 1 < MOST_WAITING:
         return
     for start in range(0, size, lanes):
-        a, b = (
-            weights[0] * load_line(updates, (0, start)),
-            weights[1] * load_line(updates, (1, start)),
-        )
-        c, d = (
-            weights[2] * load_line(updates, (2, start)),
-            weights[3] * load_line(updates, (3, start)),
-        )
+        a = weights[0] * load_line(updates, (0, start))
+        b = weights[1] * load_line(updates, (1, start))
+        c = weights[2] * load_line(updates, (2, start))
+        d = weights[3] * load_line(updates, (3, start))
         panel = inverse[start // lanes]
         for i in range(size):
             line = load_line(panel, (i, 0)) + updates[0, i] * a + updates[1, i] * b
@@ -99,9 +94,8 @@ def solve(support: Support, size: int) -> float:
             line = line + overlaps[size - 1] * load_line(panel, (size - 1, 0))
         store(support.direction, start, line + other)
     for update in range(_count_waiting(support)):
-        _add_waiting(
-            support, size, update, _dot(support.updates[update], overlaps, size), support.direction
-        )
+        share = _dot(support.updates[update], overlaps, size)
+        _add_waiting(support, size, update, share, support.direction)
     return _dot(support.direction, overlaps, size)
 
 

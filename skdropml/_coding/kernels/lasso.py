@@ -85,7 +85,7 @@ def _draw_up_shortlist(
         lasso.candidates[count] = atom = int(shortlist[_STARTS, lane]) + lane
         shortlist[_PRODUCTS, count] = signal.products[atom]
         shortlist[_PENALTIES, count] = weights[atom]
-        count, lanes = count + 1, lanes & (lanes - 1)
+        count, lanes = count + 1, lanes ^ (1 << lane)
     return count, largest
 
 
@@ -112,15 +112,12 @@ def _admit_from_shortlist(
     for place in range(size, size + count):
         correlations = products
         for i in range(size):
-            correlations = correlations - support.coefs[i] * load_tile(
-                table, (support.places[i], 0)
-            )
+            overlaps = load_tile(table, (support.places[i], 0))
+            correlations = correlations - support.coefs[i] * overlaps
         violations = maximum(violations_of(correlations, penalties, problem.positive), 0.0)
         lane, violation = argmax(violations), largest_lane(violations)
-        if (
-            violation <= (enough if status == RUNNING else noise)
-            or size + 1 >= support.factor.shape[-2]
-        ):
+        is_full = size + 1 >= support.factor.shape[-2]
+        if is_full or violation <= (enough if status == RUNNING else noise):
             break
         atom = candidates[lane]
         sign = 1.0 if problem.positive or lane_of(correlations, lane) > 0.0 else -1.0
@@ -160,7 +157,7 @@ def lasso_pass(
         leaving, length = first_to_vanish(support, size, 1.0, 1.0)
         return move(support, size, length, leaving, True), RUNNING
 
-    while True:
+    for _ in range(weights.shape[0]):
         count, worst = _draw_up_shortlist(lasso, weights, alpha, problem, signal, noise)
         if count == 0:
             break

@@ -61,13 +61,12 @@ def polish(
 
         entering, worst, has_residual = -1, noise, False
         for start in range(0, weights.shape[0], tile_length(weights)):
-            tile, penalties = (
-                load_tile(signal.correlations, start),
-                alpha * load_tile(weights, start),
-            )
+            tile = load_tile(signal.correlations, start)
+            penalties = alpha * load_tile(weights, start)
             lanes = lanes_of(violations_of(tile, penalties, problem.positive) > -margin)
             while lanes:
-                atom, lanes = start + trailing_zeros(lanes), lanes & (lanes - 1)
+                lane = trailing_zeros(lanes)
+                atom, lanes = start + lane, lanes ^ (1 << lane)
                 if not has_residual:
                     form_residual(exact, values, signal, support, size, coefs)
                     has_residual = True
@@ -82,11 +81,8 @@ def polish(
         atoms[size], coefs[size], signal.correlations[entering] = entering, 0.0, np.nan
         measure_overlaps(problem, signal, entering, atoms, size + 1, support.overlaps)
         pivot = support.overlaps[size] + problem.l2[entering] - inverse.solve(support, size)
-        if (
-            pivot < problem.min_pivot
-            or size + 2 >= support.factor.shape[-2]
-            or size == problem.max_size
-        ):
+        is_full = size + 2 >= support.factor.shape[-2] or size == problem.max_size
+        if is_full or pivot < problem.min_pivot:
             break
         inverse.extend(support, size, pivot)
         size += 1

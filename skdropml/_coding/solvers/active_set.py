@@ -36,14 +36,8 @@ def run_active_set(
     work has cost as much as ``budget`` products of a row with all atoms.
     """
     chunk = start_chunk(settings, precision, problem, signals, codes, _FIRST_CAPACITY)
-    run = _Run(
-        precision,
-        problem,
-        signals,
-        make_rules(settings, precision, problem, chunk, signals),
-        chunk,
-        workers,
-    )
+    rules = make_rules(settings, precision, problem, chunk, signals)
+    run = _Run(precision, problem, signals, rules, chunk, workers)
     if len(problem.gram):
         fresh = aligned_empty((1, precision.search.width), precision.search.dtype)
         run.advance(np.arange(len(chunk.norms)), fresh)
@@ -61,11 +55,8 @@ def start_chunk(
     capacity: int,
 ) -> Chunk:
     """Correlate rows with the atoms, and make room for supports of ``capacity`` atoms."""
-    search, n_rows, n_padded = (
-        precision.search,
-        len(codes.sizes),
-        whole_tiles(signals.X.shape[1], precision.search.dtype),
-    )
+    search, n_rows = precision.search, len(codes.sizes)
+    n_padded = whole_tiles(signals.X.shape[1], search.dtype)
     keeps_inverse = settings.algorithm not in PURSUITS and not precision.is_careful
     dtype = search.dtype if keeps_inverse else np.dtype(np.float64)
     n_slots, room = 1 if len(problem.gram) else n_rows, whole_lines(codes.atoms.shape[1], dtype)
@@ -98,6 +89,8 @@ def _empty_factors(n_slots: int, size: int, dtype: np.dtype, is_inverse: bool) -
 
 @dataclass
 class _Run:
+    """A chunk on its way through the kernel."""
+
     precision: Precision
     problem: Problem
     signals: Signals
@@ -110,12 +103,8 @@ class _Run:
         search, chunk = self.precision.search, self.chunk
         n_rows, n_features = self.signals.X.shape
         X = padded(self.signals.X.astype(search.dtype, copy=False), search.padded.shape[1])
-        residuals, fresh = (
-            aligned_empty(X.shape, X.dtype),
-            aligned_empty(chunk.products.shape, X.dtype),
-        )
-        rows = np.arange(n_rows)
-        fresh[:] = chunk.products
+        residuals = aligned_empty(X.shape, X.dtype)
+        fresh, rows = padded(chunk.products, search.width), np.arange(n_rows)
         while True:
             self.advance(rows, fresh)
             rows = np.flatnonzero(chunk.status == RUNNING)
